@@ -1,0 +1,3 @@
+//! Settings, credentials and one call per service action.
+
+pub(crate) mod signing;
