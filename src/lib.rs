@@ -1,6 +1,8 @@
 //! A Polars IO plugin for Alibaba MaxCompute.
 
 mod client;
+#[cfg(feature = "emulator")]
+pub mod emulator;
 mod error;
 mod types;
 
