@@ -27,7 +27,9 @@ pub(super) async fn respond(
     let (head, body) = request.into_parts();
     let mut call = Call::new(server, head, service.behaviour());
     let fault = service.faults.draw(&call);
-    call.faulted = fault.is_some();
+    call.faulted = fault.as_ref().is_some_and(|fault| {
+        !matches!(fault.kind, FaultKind::Slow { .. } | FaultKind::Stall { .. })
+    });
     let in_flight = service.log.begin(RequestRecord {
         action: call.action.clone(),
         query: call.query.iter().cloned().collect(),
