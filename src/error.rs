@@ -84,6 +84,7 @@ struct Details {
     table: Option<String>,
     partitions: Option<PartitionOutcomes>,
     never_sent: bool,
+    is_final: bool,
 }
 
 impl Error {
@@ -98,6 +99,7 @@ impl Error {
             table: None,
             partitions: None,
             never_sent: false,
+            is_final: false,
         }))
     }
 
@@ -189,6 +191,12 @@ impl Error {
         self
     }
 
+    /// Marks a failure that is not worth another try, whatever its kind.
+    pub(crate) fn give_up(mut self) -> Self {
+        self.0.is_final = true;
+        self
+    }
+
     /// Says what was being done, ahead of the cause.
     pub(crate) fn during(mut self, activity: impl fmt::Display) -> Self {
         self.0.message = format!("{activity}: {}", self.0.message);
@@ -197,13 +205,20 @@ impl Error {
 
     /// Adds a sentence after the cause, usually the remedy.
     pub(crate) fn advise(mut self, advice: impl fmt::Display) -> Self {
-        self.0.message = format!("{}. {advice}", self.0.message.trim_end_matches(['.', ' ']));
+        let advice = advice.to_string();
+        if !self.0.message.ends_with(&advice) {
+            self.0.message = format!(
+                "{}. {advice}",
+                self.0.message.trim_end_matches(['.', ' ', '\n'])
+            );
+        }
         self
     }
 
     /// Whether the same request may succeed later.
     pub(crate) fn is_transient(&self) -> bool {
         match self.0.kind {
+            _ if self.0.is_final => false,
             ErrorKind::Throttled | ErrorKind::Connection | ErrorKind::Protocol => true,
             ErrorKind::Service => matches!(self.0.status, Some(408 | 500..)),
             _ => false,

@@ -141,6 +141,24 @@ impl ColumnType {
             }
     }
 
+    /// Whether two replies may describe the same type, which has several spellings if it is the
+    /// legacy decimal or has named members.
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
+        let is_vague = |inner: &Self| matches!(inner, Self::LegacyDecimal | Self::Unknown(_));
+        self == other
+            || self.contains(&is_vague)
+            || other.contains(&is_vague)
+            || crate::options::same_name(&self.to_string(), &other.to_string())
+    }
+
+    pub(crate) fn holds_instants(&self) -> bool {
+        self.contains(&|inner| matches!(inner, Self::Datetime | Self::Timestamp))
+    }
+
+    pub(crate) fn holds_blobs(&self) -> bool {
+        self.contains(&|inner| *inner == Self::Blob)
+    }
+
     pub(crate) fn is_integer(&self) -> bool {
         matches!(
             self,

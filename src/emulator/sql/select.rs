@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Mutex;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use sqlparser::tokenizer::Token;
 
 use super::Scope;
@@ -19,6 +19,7 @@ use crate::emulator::store::cells;
 use crate::emulator::store::chunk::Chunk;
 use crate::emulator::store::definition::{Column, TableKind, TableName, position};
 use crate::emulator::store::relation::{self, Filter, Relation};
+use crate::types::inference::infer;
 
 /// Stops views that have come to refer to each other.
 const MAX_VIEW_DEPTH: usize = 32;
@@ -176,45 +177,7 @@ fn to_relation(batch: &RecordBatch) -> Outcome<Relation> {
 
 /// The type that a registered column is given.
 fn column_type(arrow: &DataType) -> Outcome<ColumnType> {
-    let inner = |arrow| column_type(arrow).map(Box::new);
-    Ok(match arrow {
-        DataType::Boolean => ColumnType::Boolean,
-        DataType::Int8 => ColumnType::TinyInt,
-        DataType::Int16 | DataType::UInt8 => ColumnType::SmallInt,
-        DataType::Int32 | DataType::UInt16 => ColumnType::Int,
-        DataType::Int64 | DataType::UInt32 | DataType::UInt64 => ColumnType::BigInt,
-        DataType::Float32 => ColumnType::Float,
-        DataType::Float64 => ColumnType::Double,
-        &DataType::Decimal128(precision, scale) => ColumnType::Decimal { precision, scale },
-        DataType::Decimal256(..) => ColumnType::LegacyDecimal,
-        DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View | DataType::Null => {
-            ColumnType::String
-        }
-        DataType::Binary | DataType::LargeBinary | DataType::BinaryView => ColumnType::Binary,
-        DataType::Date32 => ColumnType::Date,
-        DataType::Timestamp(_, None) => ColumnType::TimestampNtz,
-        DataType::Timestamp(TimeUnit::Second | TimeUnit::Millisecond, _) => ColumnType::Datetime,
-        DataType::Timestamp(..) => ColumnType::Timestamp,
-        DataType::Dictionary(_, values) => column_type(values)?,
-        DataType::List(field) | DataType::LargeList(field) | DataType::FixedSizeList(field, _) => {
-            ColumnType::Array(inner(field.data_type())?)
-        }
-        DataType::Map(entries, _) => match entries.data_type() {
-            DataType::Struct(pair) if pair.len() == 2 => {
-                ColumnType::Map(inner(pair[0].data_type())?, inner(pair[1].data_type())?)
-            }
-            _ => return Err(Refusal::invalid("a map's entries are not pairs")),
-        },
-        DataType::Struct(fields) => {
-            let members = fields
-                .iter()
-                .map(|field| Ok((field.name().clone(), column_type(field.data_type())?)));
-            ColumnType::Struct(members.collect::<Outcome<_>>()?)
-        }
-        other => {
-            return Err(Refusal::invalid(format!(
-                "MaxCompute has no type for {other}"
-            )));
-        }
-    })
+    let legacy = matches!(arrow, DataType::Decimal256(..)).then_some(ColumnType::LegacyDecimal);
+    (legacy.or_else(|| infer(arrow)))
+        .ok_or_else(|| Refusal::invalid(format!("MaxCompute has no type for {arrow}")))
 }
