@@ -38,7 +38,7 @@ class Bench:
         checked: bool = False,
         repeats: int = 1,
     ) -> tuple[Measures, Any]:
-        """One run in a new process: what it took, and the fingerprint of its result if `checked`."""
+        """One run in a new process: what it took, and if `checked` its result's fingerprint."""
         # PyODPS unwraps only whole bodies. We get what the vendor's Java and C++ clients expect.
         whole = work.whole_body or contender == "pyodps"
         behaviour = {**work.link, "read_compression": "whole_body" if whole else "buffers"}
@@ -66,7 +66,7 @@ class Bench:
         return {**measures, "requests": self.server.request_count()}, next(iter(result), None)
 
     def measure(self, work: Workload, contenders: dict[str, tuple[str, Any]], runs: int) -> Any:
-        """The medians of each contender. The first run warms the server, and its result is checked."""
+        """Each contender's medians. A first run warms the server, and its result is checked."""
         expected = _expected(work)
         taken: dict[str, list[Measures]] = {}
         for label, (contender, settings) in contenders.items():
