@@ -58,8 +58,8 @@ pub struct ScanOptions {
     pub split_size: Option<u64>,
     /// The rows in one piece, for splits by rows.
     pub split_rows: Option<u64>,
-    /// Whether a split by size may span partitions.
-    pub cross_partition: bool,
+    /// Whether a split by size may span partitions. By default not if few partitions are read.
+    pub cross_partition: Option<bool>,
     /// The most files in a split by size.
     pub max_files_per_split: Option<u32>,
     /// The most rows in a batch, up to 20,000.
@@ -108,7 +108,7 @@ impl Default for ScanOptions {
             split_mode: None,
             split_size: None,
             split_rows: None,
-            cross_partition: true,
+            cross_partition: None,
             max_files_per_split: None,
             batch_size: None,
             batch_bytes: None,

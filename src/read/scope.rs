@@ -109,6 +109,10 @@ impl Run {
             data_columns.extend(cheapest(definition.data_columns()));
         }
         let options = &definition.options;
+        // A split has at least 10 MiB, so a few small partitions would share one connection.
+        let are_few = (scope.partitions.as_ref()).is_some_and(|list| {
+            can_name && list.partitions().len() <= self.client.max_connections()
+        });
         let request = ReadSessionRequest {
             data_columns,
             partition_columns: named(keys, !can_name),
@@ -119,7 +123,7 @@ impl Run {
             buckets: options.buckets.clone(),
             split_mode: WireSplitMode::RowOffset,
             split_bytes: options.split_size.unwrap_or(0).max(SMALLEST_SPLIT),
-            cross_partition: options.cross_partition,
+            cross_partition: options.cross_partition.unwrap_or(!are_few),
             max_files_per_split: options.max_files_per_split.unwrap_or(0),
             timestamp_unit: options.time_unit.into(),
             filter: String::new(),
