@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use http::Method;
 use reqwest::Url;
 
@@ -17,6 +18,7 @@ use crate::report::note;
 use crate::runtime::{Call, lock};
 
 const DISCOVERY_LIFETIME: Duration = Duration::from_secs(300);
+const EARLY_DISCOVERY_PATIENCE: Duration = Duration::from_millis(500);
 const WRITE_MODE: &str = "WriteMode";
 
 /// Endpoint, project and quota.
@@ -43,6 +45,17 @@ impl Client {
     /// The address of the Storage API for `project`: the one in the settings, or the service's word.
     pub fn tunnel_endpoint<'a>(&'a self, project: &'a str) -> Call<'a, String> {
         Call::new(async { Ok(self.tunnel(project).await?.into()) })
+    }
+
+    /// Finds the tunnel while `work` runs, to save a round trip. A failure is left to the call
+    /// that needs the address.
+    pub(crate) async fn discovering<T>(
+        &self,
+        project: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let discovery = tokio::time::timeout(EARLY_DISCOVERY_PATIENCE, self.tunnel(project));
+        Ok(tokio::try_join!(work, discovery.map(Ok))?.0)
     }
 
     /// The version of the Storage API, once a call has settled it.

@@ -82,7 +82,8 @@ impl Table {
         self.call(async move {
             options.validate()?;
             self.client.with_connections(options.max_connections)?;
-            let info = self.info_without_keys().await?;
+            let project = self.name.project();
+            let info = (self.client.discovering(project, self.info_without_keys())).await?;
             info.require_storage(&self.name)?;
             let (mut columns, mut keys) = (info.columns, info.partition_keys);
             match &options.partitions {
@@ -118,7 +119,7 @@ impl Table {
                 options,
                 source,
             };
-            definition.complete(&self.client, self.name.project()).await
+            definition.complete(&self.client, project).await
         })
     }
 }

@@ -24,7 +24,8 @@ impl Table {
     ) -> Result<Target> {
         options.validate()?;
         let table = self.with_connections(options.max_connections)?;
-        let info = match (table.info().await, frame) {
+        let found = table.client.discovering(self.name.project(), table.info());
+        let info = match (found.await, frame) {
             (Err(error), Some(frame))
                 if error.kind() == ErrorKind::NotFound && options.create_if_not_exists =>
             {

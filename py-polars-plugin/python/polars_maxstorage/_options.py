@@ -29,7 +29,7 @@ class ScanOptions(TransferOptions, total=False):
         split_mode: How the session is cut. By default rows, or size when a filter is sent.
         split_size: The bytes in one piece, before compression.
         split_rows: The rows in one piece, for splits by rows.
-        cross_partition: Whether a split by size may span partitions; by default not if few are read.
+        cross_partition: Whether a split by size may span partitions; by default, if many are read.
         max_files_per_split: The most files in a split by size.
         batch_size: The most rows in a batch, up to 20,000.
         batch_bytes: The most bytes in a batch, from 1 MiB to 256 MiB.
