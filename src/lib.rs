@@ -71,3 +71,8 @@ pub use self::polars::{
 };
 /// The version of arrow-rs whose batches this crate takes and gives.
 pub use arrow;
+
+#[cfg(all(doctest, feature = "polars", feature = "emulator"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/emulator.md")]
+struct Manual;
