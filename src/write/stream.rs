@@ -6,7 +6,9 @@ use std::io::{Read, Seek, Write};
 use bytes::Bytes;
 
 use crate::client::retry::Retry;
-use crate::client::write_api::{StreamId, WriteApi, WriteReply, WriteSchema, scalar_text};
+use crate::client::write_api::{
+    StreamId, StreamReply, WriteApi, WriteReply, WriteSchema, scalar_text,
+};
 use crate::error::{Error, ErrorKind, Result};
 use crate::report::note;
 
@@ -42,28 +44,14 @@ impl Stream {
         may_be_taken: bool,
     ) -> Result<(Self, WriteSchema)> {
         let api = session.for_stream();
-        let mut reply = api.create_stream(&id).await?;
-        while may_be_taken
-            && reply
-                .access_token
-                .as_ref()
-                .is_some_and(|token| !token.is_empty())
-        {
-            let position = api.stream_position(&id).await?;
-            if position.row_offset == 0 {
-                reply.access_token = position.access_token.or(reply.access_token);
-                break;
-            }
-            id.version += 1;
-            reply = api.create_stream(&id).await?;
-        }
+        let reply = create_empty(&api, &mut id, may_be_taken).await?;
         let safeguard = match reply.access_token.filter(|token| !token.is_empty()) {
             _ if api.is_streaming() => Safeguard::AtMostOnce {
                 table_id: reply.table_id,
                 schema_version: reply.schema_version.as_ref().map(scalar_text),
             },
             Some(token) => Safeguard::ExactlyOnce { token },
-            None => Safeguard::Spool(Spool::default()),
+            None => Safeguard::Spool(Spool::new(may_be_taken)),
         };
         let stream = Self {
             api,
@@ -109,6 +97,32 @@ impl Stream {
         })?;
         self.rows += rows as u64;
         Ok(())
+    }
+}
+
+/// Creates the stream, under a higher version if this one holds another attempt's rows.
+async fn create_empty(
+    api: &WriteApi,
+    id: &mut StreamId,
+    may_be_taken: bool,
+) -> Result<StreamReply> {
+    loop {
+        let mut reply = api.create_stream(id).await?;
+        if !may_be_taken {
+            return Ok(reply);
+        }
+        let position = api.stream_position(id).await?;
+        if position.row_offset == 0 {
+            if reply
+                .access_token
+                .as_ref()
+                .is_some_and(|token| !token.is_empty())
+            {
+                reply.access_token = position.access_token.or(reply.access_token);
+            }
+            return Ok(reply);
+        }
+        id.version += 1;
     }
 }
 
@@ -173,14 +187,23 @@ async fn send(
 }
 
 /// The requests of a stream, in a temporary file.
-#[derive(Default)]
 struct Spool {
     file: Option<File>,
     /// The rows and bytes of each.
     requests: Vec<(usize, usize)>,
+    /// Whether another attempt of the task may have used the higher versions.
+    may_be_taken: bool,
 }
 
 impl Spool {
+    fn new(may_be_taken: bool) -> Self {
+        Self {
+            file: None,
+            requests: Vec::new(),
+            may_be_taken,
+        }
+    }
+
     async fn write(
         &mut self,
         api: &WriteApi,
@@ -219,7 +242,7 @@ impl Spool {
             } else {
                 id.version += 1;
                 note!("sending stream {} again as version {}", id.id, id.version);
-                api.create_stream(id).await?;
+                create_empty(api, id, self.may_be_taken).await?;
                 file.rewind().map_err(failed)?;
                 next = 0;
             }
