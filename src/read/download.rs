@@ -1,9 +1,12 @@
-//! Getting one piece: again after a failure, and on a second connection if the first one crawls.
+//! Getting one piece: again after a failure, on a second connection if the first one crawls, and
+//! in parts if its rows turn out far larger than the others.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use futures::future::{BoxFuture, try_join_all};
 
 use super::body::{Body, BodyWriter, Budget, Lease};
 use crate::client::Client;
@@ -16,6 +19,10 @@ use crate::runtime::lock;
 /// A download is a straggler once it has taken this long, and is far slower than the others.
 const STRAGGLER_PATIENCE: Duration = Duration::from_millis(250);
 const STRAGGLER_FACTOR: f64 = 4.0;
+/// A range of rows is oversized once its reply has this many bytes, and far more than the others.
+const OVERSIZED_BYTES: f64 = 2e6;
+const OVERSIZED_FACTOR: f64 = 4.0;
+const PARTS_OF_OVERSIZED: u64 = 16;
 
 /// What one request reads.
 #[derive(Clone, Debug)]
@@ -36,6 +43,14 @@ impl std::fmt::Display for Piece {
             Self::Whole => f.write_str("the rows"),
         }
     }
+}
+
+/// A reply that is complete as far as HTTP can tell.
+pub(super) struct Arrival {
+    pub piece: Piece,
+    pub body: Body,
+    /// What is left of the piece's budget, should the reply prove broken.
+    pub retry: Retry,
 }
 
 /// Running averages over the downloads that have ended.
@@ -69,55 +84,85 @@ impl Downloader {
         *lock(&self.typical)
     }
 
-    /// The piece's reply, which is complete as far as HTTP can tell.
-    pub async fn download(
+    /// The piece's reply, or those of its parts in order.
+    pub fn gather(&self, piece: Piece, lease: Lease) -> BoxFuture<'_, Result<Vec<Arrival>>> {
+        Box::pin(async move {
+            let (watch, mut retry) = (Watch::default(), self.client.retry());
+            let in_parts = async {
+                let parts = self.until_oversized(&piece, &watch).await;
+                note!("{piece} are far larger than the others; asking for them in parts too");
+                let gather = |part| self.gather(part, self.budget.empty_lease());
+                try_join_all(parts.into_iter().map(gather)).await
+            };
+            let body = tokio::select! {
+                biased;
+                outcome = self.watched(&piece, lease, &mut retry, &watch) => outcome?,
+                Ok(parts) = in_parts => return Ok(parts.into_iter().flatten().collect()),
+            };
+            Ok(vec![Arrival { piece, body, retry }])
+        })
+    }
+
+    /// The piece's reply once more, after one that proved broken.
+    pub async fn again(&self, piece: &Piece, retry: &mut Retry) -> Result<Body> {
+        self.watched(piece, self.budget.empty_lease(), retry, &Watch::default())
+            .await
+    }
+
+    async fn watched(
         &self,
         piece: &Piece,
         mut lease: Lease,
         retry: &mut Retry,
+        watch: &Watch,
     ) -> Result<Body> {
         loop {
-            match self.race(piece, lease.take(), retry).await {
-                Ok(body) => return Ok(body),
-                Err(error) => retry.pause(error).await?,
-            }
-        }
-    }
-
-    async fn race(&self, piece: &Piece, lease: Lease, retry: &Retry) -> Result<Body> {
-        let watch = Watch::default();
-        let second_chance = async {
-            self.until_straggling(&watch).await;
-            note!("{piece} is slow to arrive; asking for it on another connection too");
-            self.attempt(piece, self.budget.empty_lease(), retry, &Watch::default())
-                .await
-        };
-        tokio::select! {
-            biased;
-            outcome = self.attempt(piece, lease, retry, &watch) => outcome,
-            Ok(body) = second_chance => Ok(body),
-        }
-    }
-
-    async fn until_straggling(&self, watch: &Watch) {
-        let mut pause = STRAGGLER_PATIENCE / 4;
-        loop {
-            tokio::time::sleep(pause).await;
-            pause = pause.mul_f64(1.1);
-            let (Some(started), Some(typical)) = (*lock(&watch.started), self.typical()) else {
-                continue;
+            let second_chance = async {
+                until(|| self.is_straggling(watch)).await;
+                note!("{piece} is slow to arrive; asking for it on another connection too");
+                self.attempt(piece, self.budget.empty_lease(), retry, &Watch::default())
+                    .await
             };
-            let seconds = started.elapsed().as_secs_f64();
-            let rate = watch.received.load(Relaxed) as f64 / seconds;
-            if seconds
-                > STRAGGLER_PATIENCE
-                    .as_secs_f64()
-                    .max(typical.seconds * STRAGGLER_FACTOR / 2.0)
-                && rate * STRAGGLER_FACTOR < typical.bytes / typical.seconds
-            {
-                return;
+            let outcome = tokio::select! {
+                biased;
+                outcome = self.attempt(piece, lease.take(), retry, watch) => outcome,
+                Ok(body) = second_chance => Ok(body),
+            };
+            match outcome {
+                Ok(body) => return Ok(body),
+                Err(error) => {
+                    watch.reset();
+                    retry.pause(error).await?;
+                }
             }
         }
+    }
+
+    fn is_straggling(&self, watch: &Watch) -> bool {
+        let (Some(started), Some(typical)) = (*lock(&watch.started), self.typical()) else {
+            return false;
+        };
+        let seconds = started.elapsed().as_secs_f64();
+        let rate = watch.received.load(Relaxed) as f64 / seconds;
+        let patience = STRAGGLER_PATIENCE.as_secs_f64();
+        seconds > patience.max(typical.seconds * STRAGGLER_FACTOR / 2.0)
+            && rate * STRAGGLER_FACTOR < typical.bytes / typical.seconds
+    }
+
+    /// The parts of a range that has proved oversized. Only a range can be cut.
+    async fn until_oversized(&self, piece: &Piece, watch: &Watch) -> Vec<Piece> {
+        let rows = match piece {
+            Piece::Rows(rows) if rows.end - rows.start > 1 => rows,
+            _ => return std::future::pending().await,
+        };
+        let exceeds = |typical: Typical| {
+            let bytes = watch.received.load(Relaxed).max(watch.stated.load(Relaxed));
+            bytes as f64 > OVERSIZED_BYTES.max(typical.bytes * OVERSIZED_FACTOR)
+        };
+        until(|| self.typical().is_some_and(exceeds)).await;
+        let step = (rows.end - rows.start).div_ceil(PARTS_OF_OVERSIZED);
+        let part = |start: u64| Piece::Rows(start..rows.end.min(start + step));
+        rows.clone().step_by(step as usize).map(part).collect()
     }
 
     async fn attempt(
@@ -136,6 +181,7 @@ impl Downloader {
         };
         request.sent_at = Some(watch.started.clone());
         let mut response = self.client.send(&request, retry).await?;
+        watch.stated.store(response.length().unwrap_or(0), Relaxed);
         let mut writer = BodyWriter::new(lease, response.length())?;
         while let Some(chunk) = response.chunk().await? {
             writer.push(&chunk)?;
@@ -161,4 +207,22 @@ impl Downloader {
 struct Watch {
     started: Arc<Mutex<Option<Instant>>>,
     received: AtomicU64,
+    /// The length that the reply claims, or 0.
+    stated: AtomicU64,
+}
+
+impl Watch {
+    fn reset(&self) {
+        *lock(&self.started) = None;
+        self.received.store(0, Relaxed);
+        self.stated.store(0, Relaxed);
+    }
+}
+
+async fn until(holds: impl Fn() -> bool) {
+    let mut pause = STRAGGLER_PATIENCE / 8;
+    while !holds() {
+        tokio::time::sleep(pause).await;
+        pause = pause.mul_f64(1.1);
+    }
 }

@@ -13,13 +13,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Semaphore, mpsc};
 
 use super::batches::BatchStream;
-use super::body::Body;
+use super::body::{Body, Lease};
 use super::decode::Decoder;
-use super::download::{Downloader, Piece};
+use super::download::{Arrival, Downloader, Piece};
 use super::ipc::IpcStream;
 use super::options::ScanOptions;
 use super::session::Extent;
-use crate::client::retry::Retry;
 use crate::error::{Error, Result};
 use crate::runtime::{self, compute, cores};
 
@@ -46,7 +45,7 @@ pub(super) struct Fetch {
     row_bytes: AtomicU64,
 }
 
-type Launched = (Piece, BoxFuture<'static, Result<(Body, Retry)>>);
+type Launched = BoxFuture<'static, Result<Vec<Arrival>>>;
 
 impl Fetch {
     pub fn new(downloader: Downloader, decoder: Decoder, source: String) -> Arc<Self> {
@@ -79,7 +78,7 @@ impl Fetch {
                 );
             let (fetch, window) = (self.clone(), window.clone());
             stream::poll_fn(move |context| launched.poll_recv(context))
-                .map(move |(piece, download)| runtime::spawn(fetch.clone().finish(piece, download)))
+                .map(move |download| runtime::spawn(fetch.clone().finish(download)))
                 .buffered(decoded_ahead)
                 .inspect(move |_| {
                     let growth = WINDOW_GROWTH.min(full_window - width);
@@ -96,7 +95,7 @@ impl Fetch {
     /// The batches of a request that has no pieces.
     pub async fn whole(self: Arc<Self>) -> Result<BatchStream> {
         let download = self.start(Piece::Whole, self.downloader.budget.empty_lease());
-        self.finish(Piece::Whole, download.1).await
+        self.finish(download).await
     }
 
     async fn launch(
@@ -130,41 +129,49 @@ impl Fetch {
         Ok(())
     }
 
-    fn start(self: &Arc<Self>, piece: Piece, lease: super::body::Lease) -> Launched {
-        let (fetch, wanted) = (self.clone(), piece.clone());
-        let download = runtime::spawn(async move {
-            let mut retry = fetch.downloader.client.retry();
-            Ok((
-                fetch
-                    .downloader
-                    .download(&wanted, lease, &mut retry)
-                    .await?,
-                retry,
-            ))
-        });
-        (piece, download)
+    fn start(self: &Arc<Self>, piece: Piece, lease: Lease) -> Launched {
+        let fetch = self.clone();
+        runtime::spawn(async move {
+            let arrivals = fetch.downloader.gather(piece.clone(), lease).await;
+            arrivals.map_err(|error| fetch.while_reading(&piece, error))
+        })
     }
 
-    async fn finish(
-        self: Arc<Self>,
-        piece: Piece,
-        download: BoxFuture<'static, Result<(Body, Retry)>>,
-    ) -> Result<BatchStream> {
+    async fn finish(self: Arc<Self>, download: Launched) -> Result<BatchStream> {
+        let mut arrivals = download.await?;
+        if arrivals.len() == 1 {
+            return self.accept(arrivals.remove(0)).await;
+        }
+        let accept = move |arrival| runtime::spawn(self.clone().accept(arrival));
+        let parts = stream::iter(arrivals)
+            .map(accept)
+            .buffered(parallel_decodes());
+        Ok(parts.try_flatten().boxed())
+    }
+
+    async fn accept(self: Arc<Self>, arrival: Arrival) -> Result<BatchStream> {
+        let Arrival {
+            piece,
+            mut body,
+            mut retry,
+        } = arrival;
         let attempts = async {
-            let (mut body, mut retry) = download.await?;
             loop {
                 let (fetch, wanted) = (self.clone(), piece.clone());
                 match compute(move || fetch.open(&wanted, body)).await {
                     Ok(batches) => return Ok(batches),
                     Err(error) => retry.pause(error).await?,
                 }
-                let lease = self.downloader.budget.empty_lease();
-                body = self.downloader.download(&piece, lease, &mut retry).await?;
+                body = self.downloader.again(&piece, &mut retry).await?;
             }
         };
-        attempts.await.map_err(|error: Error| {
-            error.during(format_args!("reading {piece} of {}", self.source))
-        })
+        attempts
+            .await
+            .map_err(|error| self.while_reading(&piece, error))
+    }
+
+    fn while_reading(&self, piece: &Piece, error: Error) -> Error {
+        error.during(format_args!("reading {piece} of {}", self.source))
     }
 
     /// Checks that a reply is whole, and decodes it.
@@ -192,12 +199,17 @@ impl Fetch {
         };
         let decoded = stream::iter(messages)
             .map(decode)
-            .buffered(cores().min(16) + 1);
+            .buffered(parallel_decodes());
         Ok(decoded
             .map_ok(|batches| stream::iter(batches).map(Ok))
             .try_flatten()
             .boxed())
     }
+}
+
+/// How many parts of one large piece are decoded at a time.
+fn parallel_decodes() -> usize {
+    cores().min(16) + 1
 }
 
 fn take_front(range: &mut Range<u64>, count: u64) -> Range<u64> {
