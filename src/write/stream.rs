@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::client::retry::Retry;
 use crate::client::write_api::{
-    StreamId, StreamReply, WriteApi, WriteReply, WriteSchema, scalar_text,
+    StreamId, StreamPosition, StreamReply, WriteApi, WriteReply, WriteSchema, scalar_text,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::report::note;
@@ -237,7 +237,10 @@ impl Spool {
             };
             let was_refused = error.had_no_effect();
             retry.pause(error).await?;
-            if was_refused {
+            // A refusal may come from a gateway that had passed the request on.
+            let accepted: usize = self.requests[..next].iter().map(|(rows, _)| rows).sum();
+            let is_unchanged = |position: StreamPosition| position.row_offset == accepted as u64;
+            if was_refused && api.stream_position(id).await.is_ok_and(is_unchanged) {
                 loaded = Some(body);
             } else {
                 id.version += 1;
