@@ -139,29 +139,33 @@ impl Scan {
     /// Lets Polars coerce and split `filter`, by planning it over a scan that reads nothing.
     fn as_polars_pushes(&self, filter: &Expr) -> Result<Vec<Expr>> {
         let received = Arc::new(Mutex::new(None));
-        self.clone()
-            .lazy_over(Some(received.clone()))?
-            .filter(filter.clone())
-            .collect()?;
+        let dry_run = self.clone().lazy_over(Some(received.clone()))?;
+        self.require_row_by_row(filter, &*dry_run.clone().collect_schema()?)?;
+        dry_run.filter(filter.clone()).collect()?;
         let received = lock(&received).take();
-        let overridden = self.casts()?;
-        let is_plain = |name| {
-            !overridden
-                .iter()
-                .flat_map(column_names)
-                .any(|cast| cast == name)
-        };
-        if received.is_none()
-            && column_names(filter).next().is_some()
-            && column_names(filter).all(is_plain)
-        {
-            return Err(Error::argument(
-                "the filter of a batch scan must decide on each row by itself; use scan_maxstorage for this one",
-            ));
-        }
         Ok(received
             .map(|predicate| conjuncts(&predicate))
             .unwrap_or_default())
+    }
+
+    /// Polars moves a filter into a scan only if it can be applied to each batch on its own.
+    fn require_row_by_row(&self, filter: &Expr, schema: &Schema) -> Result<()> {
+        let source = Source {
+            scan: self.clone(),
+            empty: DataFrame::empty_with_schema(schema),
+            dry_run: None,
+        };
+        let plan = source.lazy()?.filter(filter.clone()).to_alp_optimized()?;
+        let mut steps = std::iter::successors(Some(plan.lp_top), |node| {
+            plan.lp_arena.get(*node).inputs().next()
+        });
+        if steps.any(|node| plan.lp_arena.get(node).name() == "filter") {
+            return Err(Error::argument(
+                "the filter of a batch scan must decide on each row by itself; use \
+                 scan_maxstorage for this one",
+            ));
+        }
+        Ok(())
     }
 
     fn casts(&self) -> Result<Vec<Expr>> {
@@ -173,24 +177,13 @@ impl Scan {
 
     fn lazy_over(self, dry_run: Option<Arc<Mutex<Option<Expr>>>>) -> Result<LazyFrame> {
         let empty = batch_to_frame(&RecordBatch::new_empty(self.schema()))?;
-        let arguments = ScanArgsAnonymous {
-            schema: Some(empty.schema().clone()),
-            name: "maxstorage",
-            ..ScanArgsAnonymous::default()
+        let casts = self.casts()?;
+        let source = Source {
+            scan: self,
+            empty,
+            dry_run,
         };
-        let (casts, label) = (self.casts()?, PlRefPath::new(self.label()));
-        let mut frame = LazyFrame::anonymous_scan(
-            Arc::new(Source {
-                scan: self,
-                empty,
-                dry_run,
-            }),
-            arguments,
-        )?;
-        // So that `explain` names the table.
-        if let DslPlan::Scan { sources, .. } = &mut frame.logical_plan {
-            *sources = ScanSources::Paths([label].into_iter().collect());
-        }
+        let frame = source.lazy()?;
         Ok(if casts.is_empty() {
             frame
         } else {
@@ -204,6 +197,23 @@ struct Source {
     empty: DataFrame,
     /// If set, it gets the predicate, and nothing is read.
     dry_run: Option<Arc<Mutex<Option<Expr>>>>,
+}
+
+impl Source {
+    fn lazy(self) -> Result<LazyFrame> {
+        let arguments = ScanArgsAnonymous {
+            schema: Some(self.empty.schema().clone()),
+            name: "maxstorage",
+            ..ScanArgsAnonymous::default()
+        };
+        let label = PlRefPath::new(self.scan.label());
+        let mut frame = LazyFrame::anonymous_scan(Arc::new(self), arguments)?;
+        // So that `explain` names the table.
+        if let DslPlan::Scan { sources, .. } = &mut frame.logical_plan {
+            *sources = ScanSources::Paths([label].into_iter().collect());
+        }
+        Ok(frame)
+    }
 }
 
 impl AnonymousScan for Source {
