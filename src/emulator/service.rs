@@ -77,6 +77,7 @@ impl Service {
         match &call.route {
             Route::Storage { .. } => storage::handle(self, call),
             Route::Rest { project, resource } => rest::handle(self, call, project, resource),
+            Route::Tenant => Ok(rest::describe_tenant()),
             Route::Unknown => Err(Refusal::new(404, "NoSuchObject", "no such resource")),
         }
     }

@@ -18,6 +18,7 @@ pub(in crate::emulator) const ROUTE_TOKEN: &str = "x-odps-max-storage-route-toke
 pub(in crate::emulator) enum Route {
     Storage { version: u8 },
     Rest { project: String, resource: Resource },
+    Tenant,
     Unknown,
 }
 
@@ -80,6 +81,9 @@ impl Call {
                 version: version.parse().ok()?,
             });
         }
+        if self.method == Method::GET && self.path == "/api/tenants" {
+            return Some(Route::Tenant);
+        }
         let segments: Vec<&str> = self
             .path
             .strip_prefix("/api/projects/")?
@@ -116,6 +120,7 @@ impl Call {
                 Resource::Instance(_) => "GetInstance",
                 Resource::Cancellation(_) => "CancelInstance",
             },
+            Route::Tenant => "GetTenant",
             Route::Unknown => "Unknown",
         }
     }

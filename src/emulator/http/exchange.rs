@@ -217,6 +217,7 @@ impl Exchange {
         let standard = [
             ("content-type", reply.content_type.to_owned()),
             ("content-length", length.to_string()),
+            ("server", "maxstorage-emulator".to_owned()),
             ("x-odps-request-id", self.request_id.clone()),
         ];
         for (name, value) in standard.into_iter().chain(reply.headers) {

@@ -43,6 +43,14 @@ pub(super) fn handle(
     }
 }
 
+pub(super) fn describe_tenant() -> Reply {
+    Reply::json(serde_json::json!({"Tenant": {
+        "Name": "emulator",
+        "TenantState": "NORMAL",
+        "Parameters": {"odps.namespace.schema": "false"},
+    }}))
+}
+
 fn describe_project(call: &Call, project: &str) -> Outcome<Reply> {
     if !call.behaviour.project_readable {
         let message = format!("ODPS-0130013: no privilege 'odps:Read' on the project {project}");
