@@ -9,6 +9,7 @@ use reqsign_core::{Context, HttpSend, ProvideCredentialDyn, StaticEnv};
 use serde::Deserialize;
 
 use super::credentials::{Credentials, Identity};
+use super::refusal;
 use super::settings::variable;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::unquote;
@@ -44,7 +45,7 @@ fn pyodps_variables() -> Result<Option<Credentials>> {
     if let Some(text) = file("ODPS_STS_ACCOUNT_FILE")? {
         // The parser's own message may quote the file.
         let malformed = "expected JSON with accessKeyId, accessKeySecret and securityToken";
-        let sts: StsFile = serde_json::from_str(&text)
+        let sts: StsFile = serde_json::from_str(text.trim_start_matches('\u{feff}'))
             .map_err(|_| unusable("ODPS_STS_ACCOUNT_FILE", malformed))?;
         let expiry = sts.expiration.as_deref();
         let expiry = expiry.and_then(|text| chrono::DateTime::parse_from_rfc3339(text).ok());
@@ -55,19 +56,29 @@ fn pyodps_variables() -> Result<Option<Credentials>> {
             expiry.map(Into::into),
         )));
     }
-    let id = variable("ODPS_STS_ACCESS_KEY_ID");
-    if let Some((id, secret)) = id.zip(variable("ODPS_STS_ACCESS_KEY_SECRET")) {
+    if let Some((id, secret)) = key_in_variables("ODPS_STS")? {
         let token = variable("ODPS_STS_TOKEN");
         return Ok(Some(access_key(id, secret, token, None)));
     }
     let bearer = file("ODPS_BEARER_TOKEN_FILE")?.or_else(|| variable("ODPS_BEARER_TOKEN"));
     Ok(bearer.map(|token| Credentials {
-        identity: Identity::Bearer(token.trim().into()),
+        identity: Identity::Bearer(unquote(token.trim_start_matches('\u{feff}')).into()),
         expires_at: None,
     }))
 }
 
+/// Half a key is refused, since going on would silently switch to another identity.
+fn key_in_variables(prefix: &str) -> Result<Option<(String, String)>> {
+    let [id, secret] = ["ID", "SECRET"].map(|part| format!("{prefix}_ACCESS_KEY_{part}"));
+    match (variable(&id), variable(&secret)) {
+        (Some(_), None) => Err(unusable(&id, format_args!("set {secret} too"))),
+        (None, Some(_)) => Err(unusable(&secret, format_args!("set {id} too"))),
+        (id, secret) => Ok(id.zip(secret)),
+    }
+}
+
 async fn alibaba_chain() -> Result<Credentials> {
+    key_in_variables("ALIBABA_CLOUD")?;
     // The OSS_* variables are left out: they may belong to another identity.
     let variables: HashMap<String, String> = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
@@ -85,6 +96,7 @@ async fn alibaba_chain() -> Result<Credentials> {
     const INSTANCE_ROLE: &str = "the ECS instance role";
     let profile_disabled = variable("ALIBABA_CLOUD_CLI_PROFILE_DISABLED")
         .is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let role_is_named = variable("ALIBABA_CLOUD_ECS_METADATA").is_some();
     let mut chain: Vec<(&str, Provider)> = vec![
         (
             "ALIBABA_CLOUD_ACCESS_KEY_ID",
@@ -125,7 +137,9 @@ async fn alibaba_chain() -> Result<Credentials> {
                 ));
             }
             Ok(None) => {}
-            Err(_) if name == INSTANCE_ROLE => {}
+            Err(error) if name == INSTANCE_ROLE && !role_is_named => {
+                note!("no credentials from {name}: {error}");
+            }
             // Going on would silently switch to another identity.
             Err(error) => return Err(unusable(name, error)),
         }
@@ -134,7 +148,8 @@ async fn alibaba_chain() -> Result<Credentials> {
         ErrorKind::Authentication,
         "no credentials were found. Set ALIBABA_CLOUD_ACCESS_KEY_ID and \
          ALIBABA_CLOUD_ACCESS_KEY_SECRET, give the storage options access_key_id and \
-         access_key_secret, or pass a credential_provider",
+         access_key_secret, or pass a credential_provider. A CLI profile counts only if its mode \
+         is AK or StsToken, and a pickled object holds no credentials",
     ))
 }
 
@@ -180,7 +195,12 @@ impl HttpSend for TokenService {
             }
             let reply = builder.build()?.execute(request.try_into()?).await?;
             let status = reply.status();
-            let mut response = http::Response::new(reply.bytes().await?);
+            let mut body = reply.bytes().await?;
+            if !status.is_success() {
+                // The library quotes the body, and a gateway's page may quote the URL.
+                body = refusal::summary(status.as_u16(), &body).into();
+            }
+            let mut response = http::Response::new(body);
             *response.status_mut() = status;
             Ok(response)
         };

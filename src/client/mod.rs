@@ -56,7 +56,6 @@ struct Shared {
     credentials: CredentialCache,
     discovery: tokio::sync::Mutex<()>,
     signs_v4: AtomicBool,
-    has_answered: AtomicBool,
     /// 0 until a Storage API call has succeeded.
     api_version: AtomicU8,
 }
@@ -76,7 +75,6 @@ impl Client {
             credentials: CredentialCache::new(&settings)?,
             discovery: tokio::sync::Mutex::default(),
             signs_v4: signs_v4.into(),
-            has_answered: false.into(),
             api_version: 0.into(),
             settings,
             endpoint,

@@ -61,11 +61,26 @@ struct ErrorBody {
     request_id: Option<String>,
 }
 
+impl ErrorBody {
+    fn parse(body: &str) -> Self {
+        (serde_json::from_str(body).ok())
+            .or_else(|| quick_xml::de::from_str(body).ok())
+            .unwrap_or_default()
+    }
+}
+
+/// The status, code and message with which another service of Alibaba's has refused.
+pub(super) fn summary(status: u16, body: &[u8]) -> String {
+    let parsed = ErrorBody::parse(&String::from_utf8_lossy(body));
+    let details = parsed.code.into_iter().chain(parsed.message);
+    details.fold(format!("HTTP {status}"), |text, detail| {
+        format!("{text}: {detail:.LONGEST_MESSAGE$}")
+    })
+}
+
 /// The error for a reply whose status is no success. `body` is JSON, XML, HTML or nothing.
 pub(super) fn refused(status: u16, request_id: Option<String>, body: &str) -> Error {
-    let parsed: ErrorBody = (serde_json::from_str(body).ok())
-        .or_else(|| quick_xml::de::from_str(body).ok())
-        .unwrap_or_default();
+    let parsed = ErrorBody::parse(body);
     let message: String = match &parsed.message {
         Some(message) => message.trim().chars().take(LONGEST_MESSAGE).collect(),
         None => format!("HTTP {status} with no error text from MaxCompute"),
@@ -163,7 +178,10 @@ pub(super) fn broken(error: reqwest::Error, url: &Url) -> Error {
         return Error::new(ErrorKind::Connection, message);
     }
     let internal = ["aliyun-inc.com", "-vpc.", "-internal."];
-    let advice = if internal.iter().any(|mark| host.contains(mark)) {
+    let advice = if cause.contains("certificate") {
+        "If a proxy or a private deployment has its own authority, set SSL_CERT_FILE to its \
+         certificate"
+    } else if internal.iter().any(|mark| host.contains(mark)) {
         "This address is reachable only inside Alibaba Cloud's VPC. From outside, set endpoint \
          and tunnel_endpoint to the region's public addresses, which end in aliyun.com"
     } else {

@@ -1,6 +1,6 @@
 //! One signed HTTP exchange.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
@@ -25,9 +25,14 @@ const USER_AGENT: &str = concat!("polars-maxstorage/", env!("CARGO_PKG_VERSION")
 /// The limit for a reply that is not table data.
 const LARGEST_MESSAGE: usize = 64 << 20;
 const LARGEST_ERROR: usize = 1 << 20;
+const LARGE_UPLOAD: usize = 64 << 10;
 /// An address that has never answered is probably wrong, and is not tried for long.
 const FIRST_CONTACT_RETRIES: u32 = 2;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// The hosts and ports that have answered this process. A tunnel may be out of reach even though
+/// its endpoint is not.
+static ANSWERED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 /// The affinity of a session or stream to one front end, which any reply may replace.
 #[derive(Clone, Debug, Default)]
@@ -214,8 +219,14 @@ impl Client {
         match &request.tunnel_of {
             Some(project) => self.send_to_storage(project, request, retry).await,
             None => {
-                self.send_to(&self.shared.endpoint, &request.path, request, retry)
-                    .await
+                let endpoint = &self.shared.endpoint;
+                let outcome = self.send_to(endpoint, &request.path, request, retry).await;
+                outcome.map_err(|error| {
+                    match endpoint.path() == "/" && refusal::is_unknown_route(&error) {
+                        true => error.advise("Check the endpoint: it should usually end in /api"),
+                        false => error,
+                    }
+                })
             }
         }
     }
@@ -249,9 +260,9 @@ impl Client {
                 .await
             {
                 Ok(inner) => inner,
-                Err(error) => return Err(self.unreachable(refusal::broken(error, base), retry)),
+                Err(error) => return Err(self.unanswered(error, base, request, retry)),
             };
-            shared.has_answered.store(true, Relaxed);
+            lock(&ANSWERED).insert(base.authority().to_owned());
             if let Some((route, token)) =
                 request.route.as_ref().zip(inner.headers().get(ROUTE_TOKEN))
             {
@@ -290,8 +301,19 @@ impl Client {
         }
     }
 
-    fn unreachable(&self, error: Error, retry: &Retry) -> Error {
-        let hopeless = !self.shared.has_answered.load(Relaxed) && error.had_no_effect();
+    fn unanswered(
+        &self,
+        failure: reqwest::Error,
+        base: &Url,
+        request: &Request,
+        retry: &Retry,
+    ) -> Error {
+        // `read_timeout` runs during the upload too, so on a slow link fewer must share it.
+        if failure.is_timeout() && request.body.len() >= LARGE_UPLOAD {
+            self.connections.throttled();
+        }
+        let error = refusal::broken(failure, base);
+        let hopeless = error.had_no_effect() && !lock(&ANSWERED).contains(base.authority());
         match hopeless && retry.attempt() >= FIRST_CONTACT_RETRIES {
             true => error.give_up(),
             false => error,

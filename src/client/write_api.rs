@@ -63,9 +63,8 @@ pub(crate) struct StreamReply {
     pub access_token: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
 pub(crate) struct StreamPosition {
+    /// The rows that the stream holds.
     pub row_offset: u64,
     pub access_token: Option<String>,
 }
@@ -220,10 +219,29 @@ impl WriteApi {
     }
 
     pub async fn stream_position(&self, stream: &StreamId) -> Result<StreamPosition> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Described {
+            row_offset: Option<u64>,
+            /// All that a stream without exactly-once mode tells.
+            #[serde(rename = "recordCount")]
+            record_count: Option<i64>,
+            access_token: Option<String>,
+        }
+
         let request = (self.stream_request("TableGetWriteStream", stream))
             .param("ExactlyOnceMode", true)
             .json(&self.stream_body(stream));
-        self.client.call(&request, |reply| reply.json()).await
+        let position = |reply: Reply| {
+            let described: Described = reply.json()?;
+            let counted = described.record_count.and_then(|rows| rows.try_into().ok());
+            Ok(StreamPosition {
+                row_offset: (described.row_offset.or(counted))
+                    .ok_or_else(|| reply.malformed("it has no RowOffset"))?,
+                access_token: described.access_token,
+            })
+        };
+        self.client.call(&request, position).await
     }
 
     pub fn write_request(&self, stream: &StreamId, rows: usize, body: Bytes) -> Request {

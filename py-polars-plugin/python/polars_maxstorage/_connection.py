@@ -40,30 +40,28 @@ class Connection:
     """A client. Its pickle holds the settings, and finds credentials where it is loaded."""
 
     def __init__(self, storage_options: Mapping[str, Any] | None, provider: Any = "auto") -> None:
-        if not isinstance(storage_options, Mapping | None):
-            raise TypeError("storage_options must be a dict")
-        options = dict(storage_options or {})
+        options = _given(storage_options)
         if _pyodps.is_entry(provider):
-            options = {**_pyodps.settings(provider), **options}
-            provider = _pyodps.credential_provider(provider)
-        elif provider is None or (isinstance(provider, str) and provider.strip().lower() == "auto"):
+            options = _laid_over(_given(_pyodps.settings(provider)), options)
+            provider = _pyodps.CredentialReader(provider)
+        elif _is_auto(provider):
             provider = None
         elif not callable(provider):
             raise TypeError('credential_provider must be "auto", a callable, or an ODPS object')
         self._options, self._provider = options, provider
-        self.client = _native.Client(_as_text(options), provider and _Adapted(provider))
+        adapted = None if provider is None else _Adapted(provider)
+        self.client = _native.Client(_as_text(options), adapted)
 
     def updated(self, arguments: MutableMapping[str, Any]) -> Connection:
         """Takes the connection's arguments out of `arguments`, and lays them over these."""
-        options = arguments.pop("storage_options", None)
+        given = _given(arguments.pop("storage_options", None))
         provider = arguments.pop("credential_provider", "auto")
-        if options is None and provider == "auto":
+        if not given and _is_auto(provider):
             return self
-        given = {str(key).strip().lower(): value for key, value in dict(options or {}).items()}
-        has_keys = provider != "auto" or any(key in given for key in _CREDENTIALS)
-        own = self._options if not has_keys else {}
-        inherited = {**own, **dict(self.client.public_options())}
-        return Connection({**inherited, **given}, provider if has_keys else self._provider)
+        inherited = dict(self.client.public_options())
+        if _is_auto(provider) and given.keys().isdisjoint(_CREDENTIALS):
+            inherited, provider = {**self._options, **inherited}, self._provider
+        return Connection(_laid_over(inherited, given), provider)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (dict(self.client.public_options()),)
@@ -75,13 +73,31 @@ class Connection:
 _CREDENTIALS = ("access_key_id", "access_key_secret", "security_token", "bearer_token")
 
 
-def connect(arguments: MutableMapping[str, Any], fallback_provider: Any = "auto") -> Connection:
-    """Takes `storage_options` and `credential_provider` out of `arguments`."""
+def connect(arguments: MutableMapping[str, Any], entry: Any = None) -> Connection:
+    """Takes `storage_options` and `credential_provider` out of `arguments`. What they leave open
+    comes from `entry`, a PyODPS `ODPS` object, before the environment."""
+    if entry is not None:
+        return Connection(None, entry).updated(arguments)
     options = arguments.pop("storage_options", None)
-    provider = arguments.pop("credential_provider", "auto")
-    return Connection(
-        options, fallback_provider if provider == "auto" and not options else provider
-    )
+    return Connection(options, arguments.pop("credential_provider", "auto"))
+
+
+def _is_auto(provider: object) -> bool:
+    return provider is None or (isinstance(provider, str) and provider.strip().lower() == "auto")
+
+
+def _given(options: object) -> dict[str, Any]:
+    if not isinstance(options, Mapping | None):
+        raise TypeError("storage_options must be a dict")
+    pairs = (options or {}).items()
+    return {str(key).strip().lower(): value for key, value in pairs if value is not None}
+
+
+def _laid_over(base: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The tunnel and the region of one endpoint do not carry over to another."""
+    moved = given.get("endpoint", base.get("endpoint")) != base.get("endpoint")
+    dropped = ("tunnel_endpoint", "region") if moved else ()
+    return {**{key: value for key, value in base.items() if key not in dropped}, **given}
 
 
 class _Adapted:

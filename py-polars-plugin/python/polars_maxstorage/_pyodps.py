@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 # PyODPS does not tell when temporary credentials expire, so they are read again this often.
@@ -35,21 +34,34 @@ def settings(entry: Any) -> dict[str, str | None]:
     }
 
 
-def credential_provider(entry: Any) -> Callable[[], tuple[dict[str, str | None], float]]:
-    def provide() -> tuple[dict[str, str | None], float]:
-        account = entry.account
-        if hasattr(account, "_refresh_credential"):
-            account._refresh_credential()
-        elif hasattr(account, "reload"):
-            account.reload(True)
-        if hasattr(account, "access_id"):
+class CredentialReader:
+    """A credential provider over the account of an `ODPS` object."""
+
+    def __init__(self, entry: Any) -> None:
+        self._entry, self._was_read = entry, False
+
+    def __call__(self) -> tuple[dict[str, str | None], float]:
+        account = self._entry.account
+        self._renew(account)
+        if hasattr(account, "secret_access_key"):
             options = {
                 "access_key_id": account.access_id,
                 "access_key_secret": account.secret_access_key,
                 "security_token": getattr(account, "sts_token", None),
             }
-        else:
+        elif hasattr(account, "token") and not hasattr(account, "access_id"):
             options = {"bearer_token": account.token}
+        else:
+            raise TypeError(f"a {type(account).__name__} holds neither a key nor a bearer token")
         return options, time.time() + _REREAD_SECONDS
 
-    return provide
+    def _renew(self, account: Any) -> None:
+        force, self._was_read = self._was_read, True
+        if hasattr(account, "_refresh_credential"):
+            account._refresh_credential()
+        elif hasattr(account, "reload"):
+            token = getattr(account, "token", None)
+            account.reload(force)
+            # PyODPS forgets a bearer token that it has no source for.
+            if token is not None and account.token is None:
+                account.token = token
