@@ -119,7 +119,7 @@ impl Ledger {
 
     /// Aborts what is still open, and returns `cause` with what that means for the table.
     pub async fn fail(&self, cause: Error) -> Error {
-        drop(tokio::time::timeout(ABORT_PATIENCE, self.start_aborts()).await);
+        drop(self.abort_open().await);
         let entries = lock(&self.0);
         let partitions = |wanted: State| {
             let in_state = entries.iter().filter(|entry| entry.state == wanted);
@@ -173,8 +173,16 @@ impl Ledger {
         }
     }
 
+    /// Aborts what is still open, and fails only if the service refuses that promptly.
+    pub async fn abort_open(&self) -> Result<()> {
+        match tokio::time::timeout(ABORT_PATIENCE, self.start_aborts()).await {
+            Ok(Ok(Err(refusal))) if refusal.kind() != ErrorKind::SessionExpired => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
     /// The aborts run on whether or not the returned future is awaited.
-    fn start_aborts(&self) -> tokio::sync::oneshot::Receiver<()> {
+    fn start_aborts(&self) -> tokio::sync::oneshot::Receiver<Result<()>> {
         let mut aborts = Vec::new();
         for entry in lock(&self.0)
             .iter_mut()
@@ -183,19 +191,19 @@ impl Ledger {
             entry.state = State::Aborted;
             let api = entry.api.clone();
             aborts.push(async move {
-                if let Err(error) = api.abort().await {
+                api.abort().await.inspect_err(|error| {
                     note!(
                         "session {} was not aborted, and is left to expire: {error}",
                         api.session_id
                     );
-                }
+                })
             });
         }
         let (done, all_done) = tokio::sync::oneshot::channel();
         if !aborts.is_empty() {
             runtime::spawn_clean_up(async move {
-                futures::future::join_all(aborts).await;
-                drop(done);
+                let outcomes = futures::future::join_all(aborts).await;
+                drop(done.send(outcomes.into_iter().collect()));
             });
         }
         all_done

@@ -84,10 +84,15 @@ fn describe(frame: &Schema, options: &SinkOptions) -> Result<TableInfo> {
         stated_types.insert(position(name, "column_types")?, stated);
     }
     let positions = |typed: Vec<&String>, option| -> Result<Vec<usize>> {
-        typed
-            .into_iter()
-            .map(|name| position(name, option))
-            .collect()
+        let mut found = Vec::new();
+        for name in typed {
+            let at = position(name, option)?;
+            if found.contains(&at) {
+                return Err(Error::argument(format!("{option} names {name:?} twice")));
+            }
+            found.push(at);
+        }
+        Ok(found)
     };
     let key = positions(options.primary_key.iter().collect(), "primary_key")?;
     let levels = match options.partition_by.is_empty() {

@@ -15,7 +15,7 @@ use super::writer::TableWriter;
 use crate::catalog::Table;
 use crate::client::write_api::{StreamId, WriteApi};
 use crate::client::{Client, TableName};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::options::check_range;
 use crate::report::note;
 use crate::runtime::Call;
@@ -248,11 +248,10 @@ impl WriteSession {
                     return Err(Error::argument("a receipt is from another session"));
                 }
                 let kept = latest.entry(&receipt.task).or_insert(receipt);
-                *kept = if receipt.attempt > kept.attempt {
-                    receipt
-                } else {
-                    kept
-                };
+                // An attempt without rows uses up no version, so the next may have the same.
+                if (receipt.attempt, receipt.streams.len()) > (kept.attempt, kept.streams.len()) {
+                    *kept = receipt;
+                }
             }
             let listed: Vec<StreamId> = latest
                 .values()
@@ -260,8 +259,11 @@ impl WriteSession {
                 .collect();
             if !self.ledger.0.has_sent_commit() {
                 let reconciled = self.reconcile(&latest, &listed).await;
-                reconciled.map_err(|error| {
-                    error.advise("Nothing was committed, and the session is still open")
+                reconciled.map_err(|error| match error.kind() {
+                    ErrorKind::InvalidArgument => {
+                        error.advise("Nothing was committed, and the session is still open")
+                    }
+                    _ => error.advise("No commit was sent"),
                 })?;
             }
             self.commit_streams(listed).await?;
@@ -282,9 +284,14 @@ impl WriteSession {
             .call(async { self.commit_streams(self.closed_streams().await?).await })
     }
 
-    /// Discards the session. If a commit had been sent, this fails with what is known of it.
+    /// Discards the session. If a commit had been sent, this fails with what is known of it. It
+    /// also fails if the service refuses, as it does once another process has committed.
     pub fn abort(&self) -> Call<'_, ()> {
-        self.table.call(self.ledger.0.abort())
+        self.table.call(async {
+            let refusal = self.ledger.0.abort_open().await;
+            self.ledger.0.abort().await?;
+            refusal.map_err(|error| error.during(format_args!("aborting session {}", self.id())))
+        })
     }
 
     async fn commit_streams(&self, streams: Vec<StreamId>) -> Result<()> {
@@ -304,7 +311,7 @@ impl WriteSession {
             if closed.remove(&stream.id) != Some(stream.version) {
                 return Err(Error::argument(format!(
                     "the service does not hold stream {} at version {}, as a receipt says: its \
-                     task has run again since. Pass that attempt's receipt",
+                     task has run again since. Pass that attempt's receipt, or run it once more",
                     stream.id, stream.version
                 )));
             }

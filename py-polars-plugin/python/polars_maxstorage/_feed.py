@@ -14,6 +14,7 @@ from polars_maxstorage._frames import chunks
 from polars_maxstorage.errors import MaxStorageError
 
 _SIGNAL_CHECK_SECONDS = 0.05
+_UNCHANGED = "Nothing was committed: the table's rows are as they were"
 
 
 class Writer(Protocol):
@@ -35,8 +36,8 @@ def aborting(abort: Callable[[], None], on: type[BaseException] = BaseException)
             if not isinstance(error, MaxStorageError | ValueError):
                 raise outcome from error
         else:
-            if not isinstance(error, MaxStorageError) and hasattr(error, "add_note"):
-                error.add_note("Nothing was committed: the table's rows are as they were.")
+            if _UNCHANGED not in str(error) and hasattr(error, "add_note"):
+                error.add_note(f"{_UNCHANGED}.")
         raise
 
 

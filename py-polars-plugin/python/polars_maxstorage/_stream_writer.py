@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import weakref
 from types import TracebackType
 
 import polars as pl
@@ -28,6 +29,8 @@ class StreamWriter:
     def __init__(self, writer: _native.StreamWriter) -> None:
         self._writer: _native.StreamWriter | None = writer
         self._final_totals = (0, 0)
+        # Like a file, a writer that is never closed still gives up its rows.
+        self._last_flush = weakref.finalize(self, writer.flush, True)
 
     @property
     def rows(self) -> int:
@@ -70,9 +73,10 @@ class StreamWriter:
 
     def _end(self, *, flush: bool) -> None:
         try:
-            if flush and self._writer is not None:
-                self._writer.flush(True)
+            if flush:
+                self._last_flush()
         finally:
+            self._last_flush.detach()
             self._final_totals, self._writer = self._totals(), None
 
     def _totals(self) -> tuple[int, int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from types import TracebackType
@@ -62,6 +62,8 @@ class WriteSession:
 
     def __init__(self, connection: Connection, session: _native.WriteSession) -> None:
         self._connection, self._session = connection, session
+        # Shared with the copies that `connect` makes: only the last to commit knows the outcome.
+        self._committers = [session]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._connection, self._session.handle())
@@ -78,7 +80,9 @@ class WriteSession:
         """The same session with these credentials, or these settings for the transfer."""
         arguments = check_keywords(options, TransferOptions)
         connection = self._connection.updated(arguments)
-        return _restore(connection, self._session.handle(), encode(arguments))
+        copy = _restore(connection, self._session.handle(), encode(arguments))
+        copy._committers = self._committers
+        return copy
 
     def write(
         self,
@@ -97,6 +101,8 @@ class WriteSession:
             version: The version of the task's streams. By default it rises with each attempt.
             **options: See `TransferOptions`.
         """
+        if not (isinstance(task, str) or hasattr(task, "__index__")):
+            raise TypeError(f"task must be a string or an integer, not {task!r}")
         session = self.connect(**options)._session if options else self._session
         rest = map(exportable, [frames] if isinstance(frames, Frame) else frames)
         first = next(rest, None)
@@ -121,18 +127,22 @@ class WriteSession:
         If the service holds rows of a task without a receipt, this raises `ValueError`, and the
         session stays open.
         """
-        encoded = [receipt._encoded for receipt in receipts]
-        with aborting(self.abort, on=KeyboardInterrupt):
+        encoded = list(map(_encoded, receipts))
+        with self._committing():
             return WriteResult(**json.loads(self._session.commit(encoded)))
 
     def commit_closed_streams(self) -> None:
         """Commit every closed stream, whoever wrote it, without receipts to hold them against."""
-        with aborting(self.abort, on=KeyboardInterrupt):
+        with self._committing():
             self._session.commit_closed_streams()
 
     def abort(self) -> None:
         """Discard the session. If a commit had been sent, this raises what is known of it."""
-        self._session.abort()
+        self._committers[-1].abort()
+
+    def _committing(self) -> AbstractContextManager[None]:
+        self._committers.append(self._session)
+        return aborting(self.abort, on=KeyboardInterrupt)
 
     def __enter__(self) -> WriteSession:
         return self
@@ -146,6 +156,12 @@ class WriteSession:
         # These only say that a commit was sent, which `commit` has reported.
         with suppress(MaxStorageError, ValueError):
             self.abort()
+
+
+def _encoded(receipt: object) -> str:
+    if not isinstance(receipt, Receipt):
+        raise TypeError(f"a commit takes the receipts that `write` returns, not {receipt!r:.100}")
+    return receipt._encoded
 
 
 def _restore(connection: Connection, handle: str, changes: str = "{}") -> WriteSession:
