@@ -34,7 +34,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn new(label: impl ToString) -> Self {
+    /// Totals of zero, for a line that begins with `label`.
+    pub fn new(label: impl ToString) -> Self {
         Self {
             label: label.to_string(),
             started: Instant::now(),
@@ -60,7 +61,8 @@ impl Progress {
         self.expected_rows.store(rows, Relaxed);
     }
 
-    pub(crate) fn add(&self, rows: usize, bytes: usize) {
+    /// Counts more rows and bytes.
+    pub fn add(&self, rows: usize, bytes: usize) {
         self.rows.fetch_add(rows as u64, Relaxed);
         self.bytes.fetch_add(bytes as u64, Relaxed);
     }

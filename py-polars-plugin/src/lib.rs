@@ -23,6 +23,8 @@ mod _native {
     #[pymodule_export]
     use super::read::{Batches, Listing, PartitionList, Scan, ScanPlan};
     #[pymodule_export]
+    use super::waiting::ProgressLine;
+    #[pymodule_export]
     use super::write::{StreamWriter, WriteSession, Writer};
 
     #[pymodule_export]

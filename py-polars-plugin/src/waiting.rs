@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use polars_maxstorage::{Call, Progress, finish_clean_up};
-use pyo3::exceptions::PyKeyboardInterrupt;
+use pyo3::exceptions::{PyException, PyKeyboardInterrupt};
 use pyo3::prelude::*;
 
 use crate::convert::OrRaise;
@@ -60,11 +60,38 @@ impl Watch {
         else {
             return Ok(());
         };
-        Python::attach(|py| {
+        let show = |py: Python<'_>| {
             let stderr = py.import("sys")?.getattr("stderr")?;
             stderr.call_method1("write", (line,))?;
             stderr.call_method0("flush").map(drop)
+        };
+        // A closed terminal must not fail the job. Ctrl-C is no `Exception`.
+        Python::attach(|py| match show(py) {
+            Err(error) if error.is_instance_of::<PyException>(py) => Ok(()),
+            outcome => outcome,
         })
+    }
+}
+
+/// The progress line, for sources and sinks that are written in Python.
+#[pyclass(frozen, name = "Progress")]
+pub struct ProgressLine(Watch);
+
+#[pymethods]
+impl ProgressLine {
+    #[new]
+    fn new(label: &str) -> Self {
+        Self(Watch::showing(&Arc::new(Progress::new(label)), true))
+    }
+
+    fn add(&self, rows: usize, bytes: usize) {
+        if let Some(progress) = &self.0.shown {
+            progress.add(rows, bytes);
+        }
+    }
+
+    fn draw(&self, finished: bool) -> PyResult<()> {
+        self.0.draw(finished)
     }
 }
 
