@@ -58,7 +58,7 @@ pub use read::{
 };
 pub use report::Progress;
 pub use runtime::{Call, finish_clean_up};
-pub use types::{Column, ColumnType};
+pub use types::{Column, ColumnType, import_polars_array};
 pub use write::{
     ExtraColumns, MissingColumns, PartitionOverwrite, Receipt, SinkOptions, StreamOptions,
     StreamWriter, TableWriter, WriteHandle, WriteMode, WriteResult, WriteSession,

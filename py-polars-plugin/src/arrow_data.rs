@@ -1,9 +1,12 @@
 //! Table data across the boundary, over the Arrow PyCapsule interface.
 
-use arrow::array::{Array, RecordBatch, RecordBatchReader, StructArray};
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch, RecordBatchOptions, StructArray};
+use arrow::datatypes::Schema;
 use arrow::error::ArrowError;
 use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
-use arrow::ffi_stream::RecordBatchStreamReader;
+use arrow::ffi_stream::FFI_ArrowArrayStream;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -48,19 +51,50 @@ impl<'py> FromPyObject<'_, 'py> for Batches {
             .cast_into::<PyCapsule>()?;
         let stream = capsule.pointer_checked(Some(c"arrow_array_stream"))?;
         // SAFETY: a capsule of this name holds an `ArrowArrayStream`, which its consumer may move out.
-        let reader = unsafe { RecordBatchStreamReader::from_raw(stream.cast().as_ptr()) }
-            .map_err(unusable)?;
-        let schema = reader.schema();
-        let mut batches = reader.collect::<Result<Vec<_>, _>>().map_err(unusable)?;
-        if batches.is_empty() {
-            batches.push(RecordBatch::new_empty(schema));
-        }
-        Ok(Self(batches))
+        let mut stream = unsafe { FFI_ArrowArrayStream::from_raw(stream.cast().as_ptr()) };
+        import(&mut stream).map(Self).map_err(unusable)
     }
 }
 
+/// As arrow's own stream reader, which however refuses Polars' arrays of the type Null.
+fn import(stream: &mut FFI_ArrowArrayStream) -> Result<Vec<RecordBatch>, ArrowError> {
+    let failed = || ArrowError::CDataInterface("its stream failed".into());
+    let callbacks = (stream.get_schema().zip(stream.get_next())).zip(stream.release());
+    let ((get_schema, get_next), _) = callbacks.ok_or_else(failed)?;
+    let mut described = FFI_ArrowSchema::empty();
+    // SAFETY: the stream has not been released, and these are its own callbacks.
+    if unsafe { get_schema(stream, &raw mut described) } != 0 {
+        return Err(failed());
+    }
+    let schema = Arc::new(Schema::try_from(&described)?);
+    let mut batches = Vec::new();
+    loop {
+        let mut array = FFI_ArrowArray::empty();
+        // SAFETY: as above.
+        if unsafe { get_next(stream, &raw mut array) } != 0 {
+            return Err(failed());
+        }
+        if array.is_released() {
+            break;
+        }
+        // SAFETY: a stream's arrays have the stream's schema, and this one is now ours.
+        let data = unsafe { polars_maxstorage::import_polars_array(array, &described)? };
+        let options = RecordBatchOptions::new().with_row_count(Some(data.len()));
+        let (_, columns, _) = StructArray::from(data).into_parts();
+        batches.push(RecordBatch::try_new_with_options(
+            schema.clone(),
+            columns,
+            &options,
+        )?);
+    }
+    if batches.is_empty() {
+        batches.push(RecordBatch::new_empty(schema));
+    }
+    Ok(batches)
+}
+
 impl Batches {
-    pub fn schema(&self) -> &arrow::datatypes::Schema {
+    pub fn schema(&self) -> &Schema {
         self.0[0].schema_ref()
     }
 

@@ -3,6 +3,7 @@
 mod column;
 pub(crate) mod column_type;
 pub(crate) mod fault;
+mod ffi;
 pub(crate) mod from_wire;
 pub(crate) mod inference;
 pub(crate) mod nested;
@@ -16,3 +17,4 @@ mod type_info;
 pub use column::Column;
 pub(crate) use column::find_name;
 pub use column_type::ColumnType;
+pub use ffi::import_polars_array;
