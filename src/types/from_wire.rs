@@ -141,6 +141,10 @@ fn convert(array: &ArrayRef, column_type: &ColumnType, target: &DataType) -> Con
             members.iter().map(|(_, member)| member),
             target,
         )?),
+        (T::LegacyDecimal, _) if array.data_type() == target => {
+            numbers::check_precision(array)?;
+            array.clone()
+        }
         (T::Decimal { .. } | T::LegacyDecimal, _) if array.data_type().is_decimal() => {
             numbers::convert_exactly(array, target)?
         }

@@ -54,33 +54,31 @@ fn cast_as_printed(array: &ArrayRef, target: &DataType) -> Converted {
 
 /// Refuses the values that Arrow's type holds and MaxCompute's does not.
 pub(super) fn check_service_range(array: &ArrayRef) -> Converted<()> {
-    let first = |is_outside: &dyn Fn(usize) -> bool| {
-        (0..array.len()).find(|row| array.is_valid(*row) && is_outside(*row))
-    };
     match array.data_type() {
         DataType::Int64 => {
-            let values = array.as_primitive::<Int64Type>().values();
-            let suspect = values.contains(&i64::MIN);
-            match suspect
-                .then(|| first(&|row| values[row] == i64::MIN))
-                .flatten()
-            {
-                Some(row) => Err(Fault::value(
+            let numbers = array.as_primitive::<Int64Type>();
+            let suspect = numbers.values().contains(&i64::MIN);
+            let row = suspect.then(|| numbers.iter().position(|value| value == Some(i64::MIN)));
+            row.flatten().map_or(Ok(()), |row| {
+                Err(Fault::value(
                     row,
                     "is -2^63, and BIGINT starts at -2^63 + 1",
-                )),
-                None => Ok(()),
-            }
-        }
-        // 128-bit integers arrive under this type, and can have one digit more.
-        DataType::Decimal128(38, 0) => {
-            let values = array.as_primitive::<Decimal128Type>().values();
-            let row = first(&|row| values[row].unsigned_abs() >= 10u128.pow(38));
-            row.map_or(Ok(()), |row| {
-                Err(Fault::value(row, "has more than 38 digits"))
+                ))
             })
         }
+        // 128-bit integers arrive under this type.
+        DataType::Decimal128(38, 0) => check_precision(array),
         _ => Ok(()),
+    }
+}
+
+/// Refuses the 39th digit that a decimal of 128 bits has room for.
+pub(super) fn check_precision(array: &ArrayRef) -> Converted<()> {
+    let is_too_long = |value: i128| value.unsigned_abs() >= 10u128.pow(38);
+    let mut values = array.as_primitive::<Decimal128Type>().iter();
+    match values.position(|value| value.is_some_and(is_too_long)) {
+        Some(row) => Err(Fault::value(row, "has more than 38 digits")),
+        None => Ok(()),
     }
 }
 
