@@ -245,6 +245,13 @@ impl PartitionList {
         self.complete
     }
 
+    /// Makes a session cover just these, and no partition that has been added since.
+    pub(crate) fn pinned(mut self) -> Self {
+        let mut values = self.partitions.iter().flat_map(|each| &each.values);
+        self.complete &= !values.all(|value| is_nameable(value));
+        self
+    }
+
     /// Keeps the partitions at the positions for which `keep` is true.
     pub fn retain(&mut self, keep: impl IntoIterator<Item = bool>) {
         let (before, mut keep) = (self.partitions.len(), keep.into_iter());

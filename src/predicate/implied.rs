@@ -12,6 +12,7 @@ use crate::types::ColumnType;
 
 /// A longer list is sent as the range that spans it.
 const LONGEST_LIST: usize = 1000;
+const LONGEST_LIST_BYTES: usize = 32 << 10;
 const DEEPEST_FILTER: usize = 64;
 
 /// The condition that `predicate` implies. `type_of` knows the columns that may be tested.
@@ -190,6 +191,7 @@ impl<'a> Rules<'a> {
         };
         let texts = (values.len() <= LONGEST_LIST).then(|| values.iter().map(exact_text).collect());
         let list = texts.flatten().map(|texts: Vec<String>| texts.join(", "));
+        let list = list.filter(|list| list.len() <= LONGEST_LIST_BYTES);
         match (list, negated) {
             (_, false) if values.is_empty() => Condition::Never,
             (Some(list), false) => Condition::test(&operand.column, format_args!("in ({list})")),

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::nanoseconds::Probe;
 use super::scan::{Query, Scan, ScanDefinition, Source};
 use super::session::{Extent, Session};
+use crate::catalog::PartitionList;
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::runtime::Call;
@@ -39,10 +40,9 @@ impl Scan {
             let mut definition = ScanDefinition::clone(&self.definition);
             if let Some(table) = self.table(&run.client) {
                 definition.source = Source::Nothing;
-                if let Some(scope) = run
-                    .scope(table, query.predicate.as_ref(), query.partitions)
-                    .await?
-                {
+                // A caller whose filter is settled by pruning does not apply it again.
+                let pruned = query.partitions.map(PartitionList::pinned);
+                if let Some(scope) = run.scope(table, query.predicate.as_ref(), pruned).await? {
                     let mut session = run.open(&scope, &wanted).await?;
                     run.check_size(&session)?;
                     if let Some(probe) = Probe::new(&run, &scope, &wanted) {

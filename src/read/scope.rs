@@ -136,7 +136,12 @@ impl Run {
             self.attempts(request, scope),
         )
         .await;
-        let mut session = opened.map_err(|error| explain_json(error, wanted))?;
+        let mut session = opened.map_err(|error| match options.changes {
+            Some(_) if error.status() == Some(405) => error
+                .with_kind(ErrorKind::Unsupported)
+                .advise("Versions and changes are kept by Delta tables only"),
+            _ => explain_json(error, wanted),
+        })?;
         check_types(&session, wanted)?;
         session.kept_partitions = (!can_name).then(|| values().cloned().collect());
         if session.unit_bytes.is_none() {
@@ -219,7 +224,8 @@ impl Run {
     ) -> Result<Option<BatchStream>> {
         // The catalog's counts may be stale; the session's is exact.
         let counts: Option<Vec<u64>> = match list.partitions() {
-            [_] => Some(vec![total]),
+            // A session over the whole table may cover a partition that is newer than the list.
+            [_] if !list.is_complete() => Some(vec![total]),
             several => several.iter().map(|partition| partition.rows).collect(),
         };
         let options = &self.definition.options;

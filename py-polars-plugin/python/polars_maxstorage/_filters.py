@@ -5,8 +5,8 @@ Expressions are read as untyped JSON. Whatever is not recognised is `"Unknown"`,
 
 from __future__ import annotations
 
+import io
 import json
-import struct
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, reduce
 from typing import Any
@@ -14,9 +14,10 @@ from typing import Any
 import polars as pl
 
 _DEEPEST_FILTER = 32
+# Each failure of a test halves a part of the partition list, so this finds dozens of odd values.
+_MOST_FAILURES = 500
 _UNKNOWN = "Unknown"
 _NANOS_PER = {"ns": 1, "us": 10**3, "ms": 10**6}
-_NANOS_PER |= {"Nanoseconds": 1, "Microseconds": 10**3, "Milliseconds": 10**6}
 _NANOS_PER_DAY = 86_400 * 10**9
 _MIRRORED = {"Eq": "Eq", "NotEq": "NotEq", "Lt": "Gt", "LtEq": "GtEq", "Gt": "Lt", "GtEq": "LtEq"}
 _BETWEEN = {
@@ -43,6 +44,10 @@ class Filter:
         except (pl.exceptions.PolarsError, RecursionError):  # A UDF, for one.
             return {}
 
+    @property
+    def columns(self) -> list[str]:
+        return self.expr.meta.root_names()
+
     def operands(self, junction: str) -> list[Filter]:
         """The leaves of a chain of `And`s or of `Or`s."""
         found, pending = [], [self]
@@ -58,7 +63,7 @@ class Filter:
 
     def restricted_to(self, columns: Collection[str], depth: int = 0) -> pl.Expr | None:
         """A test of `columns` alone that this filter implies."""
-        names = self.expr.meta.root_names()
+        names = self.columns
         if not any(name in columns for name in names):
             return None
         if all(name in columns for name in names):
@@ -84,18 +89,36 @@ def predicate(filters: Sequence[Filter]) -> Any:
     return {"And": [_predicate(part.node, 0) for part in filters]}
 
 
-def prune(partitions: pl.DataFrame, tests: Sequence[pl.Expr]) -> list[bool]:
-    """For each row of `partitions`, whether it may pass all `tests`."""
-    rows = pl.Series(range(partitions.height), dtype=pl.Int64)
+def prune(
+    partitions: pl.DataFrame,
+    tests: Sequence[pl.Expr],
+    cast: Callable[[pl.DataFrame], pl.DataFrame] = lambda values: values,
+) -> list[bool]:
+    """For each row of `partitions`, whether it may pass all `tests` once it has been `cast`."""
+    rows = pl.int_range(partitions.height, eager=True)
     for test in tests:
-        try:
-            passed = partitions[rows].select(test).to_series()
-        except Exception:  # The value that it fails on may belong to a partition without rows.
-            continue
-        if passed.dtype == pl.Boolean and passed.len() == rows.len():
-            rows = rows.filter(passed)
+        tested = partitions[rows, list(set(test.meta.root_names()))]
+        rows = rows.filter(_may_pass(tested, test, cast))
     kept = set(rows)
     return [row in kept for row in range(partitions.height)]
+
+
+def _may_pass(
+    values: pl.DataFrame, test: pl.Expr, cast: Callable[[pl.DataFrame], pl.DataFrame]
+) -> pl.Series:
+    """A value that the test fails on is kept: if its partition has rows, the query will fail."""
+    outcomes, pending, failures = [], [values], 0
+    while pending:
+        part = pending.pop()
+        try:
+            outcomes.append(cast(part).with_columns(test.alias(part.columns[0])).to_series())
+        except Exception:
+            failures += 1
+            if part.height > 1 and failures < _MOST_FAILURES:
+                pending += [part[part.height // 2 :], part[: part.height // 2]]
+            else:
+                outcomes.append(pl.repeat(True, part.height, eager=True))
+    return pl.concat(outcome.cast(pl.Boolean) for outcome in outcomes)
 
 
 class _NotUnderstoodError(Exception):
@@ -158,7 +181,7 @@ def _test(node: Any, depth: int) -> Any:
 
 
 def _comparison(left: Any, op: str, right: Any) -> Any:
-    if "Literal" in left:
+    if _is_constant(json.dumps(left)):
         left, op, right = right, _MIRRORED.get(op, op), left
     if op in _MIRRORED:
         return {"Compare": [_operand(left), op, _literal(right)]}
@@ -196,36 +219,37 @@ def _cast(dtype: Any) -> Any:
     raise _NotUnderstoodError
 
 
+def _is_constant(text: str) -> bool:
+    return not any(f'"{kind}":' in text for kind in ("Column", "AnonymousFunction", "Random"))
+
+
+def _constant(node: Any) -> pl.Series:
+    """The one value of an expression without columns. Polars folds only the simplest ones."""
+    text = json.dumps(node)
+    if not _is_constant(text):
+        raise _NotUnderstoodError
+    try:
+        expr = pl.Expr.deserialize(io.StringIO(text), format="json")
+        value = pl.select(expr).to_series()
+    except pl.exceptions.PolarsError:  # NaN and the infinities, which JSON lacks, for one.
+        raise _NotUnderstoodError from None
+    if value.len() != 1:
+        raise _NotUnderstoodError
+    return value
+
+
 def _literal(node: Any) -> Any:
-    match node:
-        case {"Literal": {"Scalar": {"Null": _}}}:
-            return "Null"
-        case {"Literal": {"Scalar": {"Boolean": bool()} | {"String": str()} as scalar}}:
-            return scalar
-        # NaN and the infinities arrive as null, and so match none of these.
-        case {"Literal": {"Scalar": {"Float64": float(value)}}}:
-            return {"Float": value}
-        case {"Literal": {"Scalar": {"Float32": float(value)}}}:
-            return {"Float": struct.unpack("f", struct.pack("f", value))[0]}
-        case {"Literal": {"Scalar": {"Decimal": [int(digits), _, int(scale)]}}}:
-            return {"Number": [digits, scale]}
-        case {"Literal": {"Scalar": {"Date": int(days)}}}:
-            return {"Time": days * _NANOS_PER_DAY}
-        case {"Literal": {"Scalar": {"Datetime": [int(count), unit, _]}}}:
-            return {"Time": count * _NANOS_PER[unit]}
-        case {"Literal": {"Scalar": dict(by_type)}}:
-            for kind, number in by_type.items():
-                if kind.startswith(("Int", "UInt")) and isinstance(number, int):
-                    return {"Number": [number, 0]}
-    raise _NotUnderstoodError
+    return _literals(_constant(node))[0]
 
 
 def _list(node: Any) -> list[Any]:
-    match node:
-        case {"Literal": {"Scalar": {"List": list(stream)}}}:
-            values = pl.read_ipc_stream(bytes(stream)).to_series()
-        case _:
-            raise _NotUnderstoodError
+    values = _constant(node).item()
+    if not isinstance(values, pl.Series):
+        raise _NotUnderstoodError
+    return _literals(values)
+
+
+def _literals(values: pl.Series) -> list[Any]:
     dtype, plain = values.dtype, values.drop_nulls().to_physical().to_list()
     nulls: list[Any] = ["Null"] if values.has_nulls() else []
     if dtype.is_integer() or isinstance(dtype, pl.Decimal):

@@ -9,10 +9,11 @@ import polars as pl
 
 from polars_maxstorage import _native
 from polars_maxstorage._connection import Connection, TransferOptions
-from polars_maxstorage._filters import Filter
+from polars_maxstorage._filters import Filter, conjuncts
+from polars_maxstorage._frames import to_frame
 from polars_maxstorage._options import check_keywords, encode
 from polars_maxstorage._source import Slice, Source
-from polars_maxstorage._table_source import TableSource, restore_source, with_casts
+from polars_maxstorage._table_source import TableSource, restore_source
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -33,27 +34,24 @@ class ScanPlan:
     schema: pl.Schema
 
     def __init__(
-        self,
-        table: TableSource,
-        casts: Mapping[str, Any],
-        columns: Sequence[str] | None,
-        filter: pl.Expr | None,
+        self, table: TableSource, columns: Sequence[str] | None, filter: pl.Expr | None
     ) -> None:
+        if not isinstance(filter, pl.Expr | None):
+            raise TypeError("filter must be a Polars expression; text goes in raw_filter")
         names = [table.scan.column_name(name, "columns") for name in columns or table.schema]
-        self._connection, self._casts, self._columns = table.connection, casts, names
-        self._filter = filter
+        self._connection, self._columns, self._filter = table.connection, names, filter
 
-        # Polars coerces and splits the filter, as for any query, over a source that reads nothing.
-        listener = _Listener(table.schema)
-        self.schema = self._finish(listener.lazy()).collect().schema
-        pushdown = next(step for step in table.pushdown(listener.filters) if step is not None)
-        tested = [] if filter is None else filter.meta.root_names()
-        if tested and not listener.filters and not set(tested) & set(casts):
-            raise ValueError("the filter of a plan must decide on each row by itself")
-        self._plan = table.scan.plan(list(dict.fromkeys(names + tested)), *pushdown)
-        self._drops_rows = filter is not None and not _is_settled_by_pruning(
-            table, filter, pushdown
-        )
+        self.schema = self._finish(table.empty(table.schema).lazy()).collect_schema()
+        parts = [] if filter is None else _coerced_parts(filter, table.schema)
+        pushdown = next(step for step in table.pushdown(parts) if step is not None)
+        needed = names
+        if filter is not None and _is_settled_by_pruning(table, filter, pushdown[1]):
+            self._filter = None
+        elif filter is not None:
+            tested = [name for part in [Filter(filter), *parts] for name in part.columns]
+            needed = list(dict.fromkeys(names + tested))
+        self._casts = {name: dtype for name, dtype in table.casts.items() if name in needed}
+        self._plan = table.scan.plan(needed, *pushdown)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_plan": self._plan.to_json()}
@@ -72,7 +70,7 @@ class ScanPlan:
     @property
     def rows(self) -> int | None:
         """The exact number of rows; `None` if there is a filter on more than partition columns."""
-        return None if self._drops_rows else self._plan.rows
+        return self._plan.rows if self._filter is None else None
 
     @property
     def estimated_bytes(self) -> int | None:
@@ -101,38 +99,49 @@ class ScanPlan:
     def _read(self, definition: str, options: Mapping[str, Any]) -> pl.LazyFrame:
         arguments = check_keywords(options, TransferOptions)
         connection: Connection = self._connection.updated(arguments)
-        part = restore_source(connection, definition, encode(arguments)).lazy()
-        return self._finish(part, filters=self._drops_rows)
+        part = restore_source(connection, definition, self._casts, encode(arguments))
+        return self._finish(part.lazy())
 
-    def _finish(self, frame: pl.LazyFrame, *, filters: bool = True) -> pl.LazyFrame:
-        cast: pl.LazyFrame = with_casts(frame, self._casts)
-        if filters and self._filter is not None:
-            cast = cast.filter(self._filter)
-        return cast.select(pl.selectors.by_name(self._columns))
+    def _finish(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        kept = frame if self._filter is None else frame.filter(self._filter)
+        return kept.select(pl.selectors.by_name(self._columns))
 
 
-def _is_settled_by_pruning(table: TableSource, filter: pl.Expr, pushdown: Any) -> bool:
+def _is_settled_by_pruning(
+    table: TableSource, filter: pl.Expr, partitions: _native.PartitionList | None
+) -> bool:
     """Whether every row of the partitions that are left passes `filter`."""
-    partitions = pushdown[1]
-    if partitions is None or not set(filter.meta.root_names()) <= set(
-        table.scan.prunable_columns()
-    ):
+    if partitions is None or filter.meta.has_multiple_outputs():
         return False
-    values = pl.DataFrame(partitions.values())
+    values = to_frame(partitions.values())
     try:
-        return values.filter(filter).height == values.height
-    except pl.exceptions.PolarsError:
+        return table.cast(values).filter(filter).height == values.height
+    except pl.exceptions.PolarsError:  # It needs a data column, for one.
         return False
+
+
+def _coerced_parts(filter: pl.Expr, schema: pl.Schema) -> list[Filter]:
+    """The parts of `filter` as Polars hands them to a source."""
+    listener = _Listener(schema)
+    # Polars moves a slice below an expression only if that takes each row by itself.
+    listener.lazy().with_columns(pl.all_horizontal(filter)).head(1).collect()
+    if not listener.is_sliced:
+        raise ValueError("the filter of a plan must decide on each row by itself")
+    # One by one, since it holds back a part that can fail if there are others.
+    for part in conjuncts([filter]):
+        listener.lazy().filter(part.expr).collect()
+    return listener.filters
 
 
 class _Listener(Source):
-    """A source without rows that notes the filters which Polars hands it."""
+    """A source without rows that notes what Polars asks of it."""
 
     kind = label = "plan"
 
     def __init__(self, schema: pl.Schema) -> None:
         self.schema = schema
-        self.filters: Sequence[Filter] = ()
+        self.filters: list[Filter] = []
+        self.is_sliced = False
 
     def count_rows(self) -> int:
         return 0
@@ -140,5 +149,6 @@ class _Listener(Source):
     def read(
         self, columns: Sequence[str], rows: Slice | None, filters: Sequence[Filter]
     ) -> Generator[pl.DataFrame, None, None]:
-        self.filters = filters
-        yield pl.DataFrame(schema={name: self.schema[name] for name in columns})
+        self.is_sliced |= rows is not None
+        self.filters += filters
+        yield self.empty(columns)

@@ -10,7 +10,7 @@ import polars as pl
 from polars_maxstorage._connection import TransferOptions, connect
 from polars_maxstorage._names import TableLike, resolve
 from polars_maxstorage._options import ScanOptions, as_text, check_keywords
-from polars_maxstorage._table_source import TableSource, scan_arguments, with_casts
+from polars_maxstorage._table_source import TableSource, scan_arguments
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -31,18 +31,15 @@ def scan_maxstorage(source: TableLike, **options: Unpack[ScanOptions]) -> pl.Laz
         >>> orders.filter(ds="20270101").select(pl.col("amount").sum()).collect().item()
         30.0
     """
-    table, casts = open_scan(source, options)
-    frame: pl.LazyFrame = with_casts(table.lazy(), casts)
-    return frame
+    return open_scan(source, options).lazy()
 
 
-def open_scan(source: TableLike, options: Mapping[str, Any]) -> tuple[TableSource, dict[str, Any]]:
-    """The source for a scan's keyword arguments, and the casts that go on top of it."""
+def open_scan(source: TableLike, options: Mapping[str, Any]) -> TableSource:
+    """The source for a scan's keyword arguments."""
     arguments = check_keywords(options, ScanOptions)
     connection, table = resolve(source, arguments)
     encoded, overrides = scan_arguments(arguments)
-    opened = TableSource(connection, table.scan(encoded))
-    return opened, opened.casts(overrides)
+    return TableSource(connection, table.scan(encoded), overrides)
 
 
 def scan_maxstorage_query(
@@ -65,9 +62,8 @@ def scan_maxstorage_query(
     arguments = check_keywords(options, ScanOptions)
     connection = connect(arguments)
     encoded, overrides = scan_arguments(arguments)
-    result = TableSource(connection, connection.client.scan_query(sql, as_text(hints), encoded))
-    frame: pl.LazyFrame = with_casts(result.lazy(), result.casts(overrides))
-    return frame
+    result = connection.client.scan_query(sql, as_text(hints), encoded)
+    return TableSource(connection, result, overrides).lazy()
 
 
 def execute_sql(

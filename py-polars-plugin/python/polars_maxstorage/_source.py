@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import polars as pl
@@ -31,6 +31,9 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def count_rows(self) -> int: ...
 
+    def empty(self, columns: Iterable[str]) -> pl.DataFrame:
+        return pl.DataFrame(schema={name: self.schema[name] for name in columns})
+
     def lazy(self) -> pl.LazyFrame:
         if _external is None:
             return register_io_source(_IoSource(self), schema=self.schema, is_pure=True)
@@ -53,7 +56,7 @@ class _IoSource:
     ) -> Iterator[pl.DataFrame]:
         wanted = list(self._source.schema) if columns is None else columns
         filters = conjuncts([] if predicate is None else [predicate])
-        tested = [name for part in filters for name in part.expr.meta.root_names()]
+        tested = [name for part in filters for name in part.columns]
         needed = list(dict.fromkeys(wanted + tested))
         for frame in self._source.read(needed, None if limit is None else (0, limit), filters):
             kept = frame.filter(part.expr for part in filters) if filters else frame

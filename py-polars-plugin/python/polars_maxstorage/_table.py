@@ -17,7 +17,6 @@ from polars_maxstorage._options import ScanOptions, SinkOptions, check_keywords,
 from polars_maxstorage._plan import ScanPlan
 from polars_maxstorage._scan import open_scan
 from polars_maxstorage._stream_writer import StreamWriter
-from polars_maxstorage._table_source import with_casts
 from polars_maxstorage._write_session import WriteSession
 
 if TYPE_CHECKING:
@@ -100,7 +99,7 @@ class Table:
             >>> ms.Table("orders").schema.names()
             ['id', 'city', 'amount', 'ds']
         """
-        return open_scan(self, {})[0].schema
+        return open_scan(self, {}).schema
 
     @property
     def primary_key(self) -> list[str]:
@@ -161,14 +160,12 @@ class Table:
         """
         if not 0 <= rows < 2**31:
             raise ValueError(f"a preview has 0 to 2^31 - 1 rows, not {rows}")
-        table, casts = open_scan(self, options)
+        table = open_scan(self, options)
         names = [
             table.scan.column_name(name, "columns") for name in _listed(columns) or table.schema
         ]
-        frames = map(to_frame, table.scan.preview(rows, names))
-        empty = pl.DataFrame(schema={name: table.schema[name] for name in names})
-        preview: pl.DataFrame = with_casts(pl.concat([empty, *frames]), casts)
-        return preview
+        frames = (table.cast(to_frame(batch)) for batch in table.scan.preview(rows, names))
+        return pl.concat([table.empty(names), *frames])
 
     def plan_scan(
         self,
@@ -188,7 +185,7 @@ class Table:
             >>> ms.Table("orders").plan_scan(filter=pl.col("ds") == "20270101").rows
             2
         """
-        return ScanPlan(*open_scan(self, options), _listed(columns), filter)
+        return ScanPlan(open_scan(self, options), _listed(columns), filter)
 
     def begin_write(
         self, *, schema: Mapping[str, Any] | None = None, **options: Unpack[SinkOptions]
@@ -242,6 +239,8 @@ class Table:
 
 
 def _listed(columns: Sequence[str] | None) -> Sequence[str] | None:
-    if columns is not None and not columns:
+    if columns is None:
+        return None
+    if len(columns) == 0:
         raise ValueError("columns is empty; leave it out to read all columns")
-    return [columns] if isinstance(columns, str) else columns
+    return [columns] if isinstance(columns, str) else list(columns)

@@ -19,15 +19,23 @@ Pushdown = tuple[str | None, _native.PartitionList | None]
 
 
 class TableSource(Source):
+    """It applies `schema_overrides` itself: a cast on top of it would hold back the filters."""
+
     kind = "maxstorage"
 
-    def __init__(self, connection: Connection, scan: _native.Scan) -> None:
+    def __init__(
+        self, connection: Connection, scan: _native.Scan, overrides: Mapping[str, Any]
+    ) -> None:
         self.connection, self.scan = connection, scan
         self.label = scan.label
-        self.schema = to_frame(scan.empty()).schema
+        empty = to_frame(scan.empty())
+        stored = empty.schema
+        named = {scan.column_name(n, "schema_overrides"): dtype for n, dtype in overrides.items()}
+        self.casts = {name: dtype for name, dtype in named.items() if stored[name] != dtype}
+        self.schema = self.cast(empty).schema
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return restore_source, (self.connection, self.scan.definition())
+        return restore_source, (self.connection, self.scan.definition(), self.casts)
 
     def count_rows(self) -> int:
         return self.scan.count_rows()
@@ -38,15 +46,17 @@ class TableSource(Source):
         # A slice comes before the filters, so they must not drop anything first.
         steps = self.pushdown(filters if rows is None else [])
         while (pushdown := next(steps)) is None:
-            yield pl.DataFrame(schema={name: self.schema[name] for name in columns})
+            yield self.empty(columns)
         with closing(self.scan.read(columns, rows, *pushdown)) as batches:
-            yield from map(to_frame, batches)
+            for batch in batches:
+                yield self.cast(to_frame(batch))
 
     def pushdown(
         self, filters: Sequence[_filters.Filter]
     ) -> Generator[Pushdown | None, None, None]:
         """Yields `None` while it waits, and then the predicate and the partitions that are left."""
-        predicate = json.dumps(_filters.predicate(filters)) if filters else None
+        as_stored = [part for part in filters if self.casts.keys().isdisjoint(part.columns)]
+        predicate = json.dumps(_filters.predicate(as_stored)) if filters else None
         keys = self.scan.prunable_columns()
         tests = [test for part in filters if (test := part.restricted_to(keys)) is not None]
         partitions = None
@@ -54,34 +64,31 @@ class TableSource(Source):
             listing = self.scan.partitions(predicate)
             while (listed := listing.poll()) is None:
                 yield None
-            partitions = listed.keep(_filters.prune(to_frame(listed.values()), tests))
+            partitions = listed.keep(_filters.prune(to_frame(listed.values()), tests, self.cast))
         yield predicate, partitions
 
-    def casts(self, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        """The overrides that are still to be applied, by the stored names of their columns."""
-        named = {self.scan.column_name(n, "schema_overrides"): t for n, t in overrides.items()}
-        return {name: dtype for name, dtype in named.items() if self.schema[name] != dtype}
+    def cast(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Applies the overrides to some of the columns as they are stored."""
+        casts = [frame[name].cast(dtype) for name, dtype in self.casts.items() if name in frame]
+        return frame.with_columns(casts) if casts else frame
 
 
-def restore_source(connection: Connection, definition: str, changes: str = "{}") -> TableSource:
-    return TableSource(connection, connection.client.restore_scan(definition, changes))
+def restore_source(
+    connection: Connection, definition: str, casts: Mapping[str, Any], changes: str = "{}"
+) -> TableSource:
+    return TableSource(connection, connection.client.restore_scan(definition, changes), casts)
 
 
 def scan_arguments(arguments: dict[str, Any]) -> tuple[str, Mapping[str, Any]]:
     """The native options for a scan's keyword arguments, and its `schema_overrides`."""
     overrides = arguments.pop("schema_overrides", None) or {}
-    if not isinstance(overrides, Mapping):
-        raise TypeError("schema_overrides must be a dict of column names and Polars types")
-    arguments["binary_columns"] = [name for name, t in overrides.items() if _holds_binary(t)]
+    try:
+        dtypes = {name: pl.Series(dtype=dtype).dtype for name, dtype in overrides.items()}
+    except (AttributeError, TypeError) as error:
+        raise TypeError("schema_overrides must be a dict of names and Polars types") from error
+    arguments["binary_columns"] = [name for name, dtype in dtypes.items() if _holds_binary(dtype)]
     arguments["maps_as_lists"] = not hasattr(pl, "Map")
     return encode(arguments), overrides
-
-
-def with_casts(frame: Any, casts: Mapping[str, Any]) -> Any:
-    """Casts the columns of `frame` that `casts` names."""
-    names = list(frame.collect_schema()) if casts else []
-    exprs = [pl.nth(at).cast(casts[name]) for at, name in enumerate(names) if name in casts]
-    return frame.with_columns(exprs) if exprs else frame
 
 
 def _holds_binary(dtype: Any) -> bool:
