@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow::datatypes::{Field, Schema};
-use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
+use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use polars::prelude::{ArrowField, Column, CompatLevel, DataFrame, Series};
 use polars_arrow::ffi::{self, ArrowArray, ArrowSchema};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::types::import_polars_array;
 
 /// An Arrow batch as a frame.
 ///
@@ -92,7 +93,7 @@ fn export(array: Box<dyn polars_arrow::array::Array>, field: &Field) -> Result<A
     // SAFETY: as in `import`.
     let data = unsafe {
         let array = transmute::<ArrowArray, FFI_ArrowArray>(ffi::export_array_to_c(array));
-        from_ffi_and_data_type(array, field.data_type().clone())?
+        import_polars_array(array, &FFI_ArrowSchema::try_from(field)?)?
     };
     Ok(make_array(data))
 }

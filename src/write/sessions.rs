@@ -50,6 +50,8 @@ pub(super) struct Session {
     pub spare: Mutex<Option<Stream>>,
 }
 
+type OpenedOnce = Arc<OnceCell<Arc<Session>>>;
+
 pub(super) struct Sessions {
     target: Arc<Target>,
     /// A session that exists already, in place of new ones.
@@ -57,7 +59,7 @@ pub(super) struct Sessions {
     naming: Naming,
     ledger: Arc<Ledger>,
     streams_opened: AtomicU64,
-    by_partition: Mutex<HashMap<Vec<String>, Arc<OnceCell<Arc<Session>>>>>,
+    by_partition: Mutex<HashMap<Vec<String>, OpenedOnce>>,
     recently_created: Mutex<VecDeque<Instant>>,
 }
 
