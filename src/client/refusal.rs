@@ -160,7 +160,7 @@ pub(super) fn is_unknown_route(error: &Error) -> bool {
 }
 
 /// The error for an exchange that broke off.
-pub(super) fn broken(error: reqwest::Error, url: &Url) -> Error {
+pub(crate) fn interrupted(error: reqwest::Error, url: &Url) -> Error {
     let (never_sent, timed_out) = (error.is_connect(), error.is_timeout());
     let error = error.without_url();
     let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
@@ -177,8 +177,18 @@ pub(super) fn broken(error: reqwest::Error, url: &Url) -> Error {
         let message = format!("the connection to {host} {what}: {cause}");
         return Error::new(ErrorKind::Connection, message);
     }
+    let message = format!("cannot connect to {host}: {cause}");
+    Error::new(ErrorKind::Connection, message).never_sent()
+}
+
+/// As [`interrupted`], with advice on MaxCompute's addresses.
+pub(super) fn broken(error: reqwest::Error, url: &Url) -> Error {
+    let (error, host) = (interrupted(error, url), url.authority());
+    if !error.had_no_effect() {
+        return error;
+    }
     let internal = ["aliyun-inc.com", "-vpc.", "-internal."];
-    let advice = if cause.contains("certificate") {
+    let advice = if error.message().contains("certificate") {
         "If a proxy or a private deployment has its own authority, set SSL_CERT_FILE to its \
          certificate"
     } else if internal.iter().any(|mark| host.contains(mark)) {
@@ -187,12 +197,7 @@ pub(super) fn broken(error: reqwest::Error, url: &Url) -> Error {
     } else {
         "Check endpoint and tunnel_endpoint. A VPC address is reachable only inside that VPC"
     };
-    Error::new(
-        ErrorKind::Connection,
-        format!("cannot connect to {host}: {cause}"),
-    )
-    .advise(advice)
-    .never_sent()
+    error.advise(advice)
 }
 
 #[cfg(test)]

@@ -177,6 +177,12 @@ impl Settings {
         .collect()
     }
 
+    pub(crate) fn check_limits(&self) -> Result<()> {
+        check_range("max_retries", Some(self.max_retries), 0..=1000)?;
+        let buffer = Some(self.max_buffer_bytes);
+        check_range("max_buffer_bytes", buffer, 1 << 16..=usize::MAX / 4)
+    }
+
     /// Fills the gaps from the environment, checks the result, and returns the endpoint.
     pub(super) fn resolve(&mut self) -> Result<Url> {
         let ambient = variable("ODPS_ENDPOINT").or_else(|| variable("PYODPS_ENDPOINT"));
@@ -209,9 +215,7 @@ impl Settings {
         self.endpoint = Some(url.to_string());
 
         check_range("api_version", self.api_version, 2..=3)?;
-        check_range("max_retries", Some(self.max_retries), 0..=1000)?;
-        let buffer = Some(self.max_buffer_bytes);
-        check_range("max_buffer_bytes", buffer, 1 << 16..=usize::MAX / 4)?;
+        self.check_limits()?;
         match self.signature_version {
             None | Some(2) => Ok(url),
             Some(4) if self.region.is_some() => Ok(url),

@@ -411,7 +411,7 @@ fn insert(headers: &mut HeaderMap, name: &'static str, text: &str) -> Result<()>
 }
 
 /// A connection pool, shared by all clients whose settings allow it.
-pub(super) fn connection_pool(settings: &Settings, urls: &[&Url]) -> Result<reqwest::Client> {
+pub(crate) fn connection_pool(settings: &Settings, urls: &[&Url]) -> Result<reqwest::Client> {
     type Key = (Duration, Duration, bool, bool);
     static POOLS: LazyLock<Mutex<HashMap<Key, reqwest::Client>>> = LazyLock::new(Mutex::default);
 

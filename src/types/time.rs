@@ -99,10 +99,13 @@ pub(super) fn rescale(
                 .checked_mul(from / to)
                 .ok_or_else(|| BEYOND_NANOSECONDS.to_owned())
         } else if digits == Digits::Refuse && value % (to / from) != 0 {
-            Err(
-                "has digits below a millisecond; truncate it first, as with dt.truncate(\"1ms\")"
-                    .to_owned(),
-            )
+            let (name, step) = match to {
+                1_000 => ("microsecond", "1us"),
+                _ => ("millisecond", "1ms"),
+            };
+            Err(format!(
+                "has digits below a {name}; truncate it first, as with dt.truncate({step:?})"
+            ))
         } else {
             Ok(value.div_euclid(to / from))
         }

@@ -27,6 +27,9 @@ pub(crate) struct Writing {
     /// The zone in which naive times are read.
     pub zone: Tz,
     pub cell_bytes: usize,
+    pub units: WireUnits,
+    /// Whether BIGINT holds -2^63, which MaxCompute's does not.
+    pub full_bigint: bool,
 }
 
 impl Default for Writing {
@@ -34,6 +37,8 @@ impl Default for Writing {
         Self {
             zone: Tz::UTC,
             cell_bytes: DEFAULT_CELL_BYTES,
+            units: WireUnits::default(),
+            full_bigint: false,
         }
     }
 }
@@ -49,7 +54,7 @@ impl Writing {
 
     pub fn convert(&self, array: &ArrayRef, target: &ColumnType) -> Converted {
         use ColumnType as T;
-        let Some(wire) = target.wire_type(WireUnits::default()) else {
+        let Some(wire) = target.wire_type(self.units) else {
             return Err(Fault::Type(
                 "the Storage API has no form for this type".into(),
             ));
@@ -112,6 +117,7 @@ impl Writing {
                     array.nulls().cloned(),
                 )?)
             }
+            (T::BigInt, _) if self.full_bigint => numbers::convert_exactly(array, &wire)?,
             _ if wire.is_numeric() => {
                 let converted = numbers::convert_exactly(array, &wire)?;
                 numbers::check_service_range(&converted)?;

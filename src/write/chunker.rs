@@ -6,13 +6,13 @@ use crate::types::size::{batch_bytes, sampled_row_bytes};
 
 /// Consecutive rows of the frame.
 #[derive(Default)]
-pub(super) struct Chunk {
+pub(crate) struct Chunk {
     pub batches: Vec<RecordBatch>,
     pub first_row: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Chunker {
+pub(crate) struct Chunker {
     open: Chunk,
     open_bytes: usize,
     rows: u64,
@@ -51,7 +51,7 @@ impl Chunker {
 pub(super) const BYTES_PER_ARRAY: usize = 128;
 
 /// `batch` in slices of at most `limit` bytes; a larger row stands alone.
-pub(super) fn within_limit(batch: &RecordBatch, limit: usize) -> Vec<RecordBatch> {
+pub(crate) fn within_limit(batch: &RecordBatch, limit: usize) -> Vec<RecordBatch> {
     let rows = batch.num_rows();
     if rows <= 1 || batch_bytes(batch, 0..rows) <= limit {
         return vec![batch.clone()];

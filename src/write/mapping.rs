@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int8Array, RecordBatch, StringArray, new_null_array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-use super::options::{ExtraColumns, MissingColumns, WriteMode};
+use super::options::{ExtraColumns, MissingColumns, SinkOptions, WriteMode};
 use super::target::{OPERATION, Target};
 use crate::catalog::partition::canonical;
 use crate::catalog::time_zone;
 use crate::error::{Error, ErrorKind, Result};
+use crate::options::same_name;
 use crate::types::fault::Fault;
 use crate::types::inference::infer;
 use crate::types::to_wire::{Writing, first_null};
@@ -19,6 +20,38 @@ use crate::types::{Column, ColumnType, find_name};
 
 const UPSERT: i8 = b'U' as i8;
 const DELETE: i8 = b'D' as i8;
+
+/// What a mapping needs to know of a table, whichever service has it.
+#[derive(Clone, Copy)]
+pub(crate) struct Destination<'a> {
+    pub options: &'a SinkOptions,
+    /// The columns of a converted batch, and their Arrow form.
+    pub columns: &'a [Column],
+    pub schema: &'a SchemaRef,
+    pub partition_keys: &'a [Column],
+    /// The values of the leading partition keys.
+    pub named_levels: &'a [String],
+    pub primary_key: &'a [String],
+}
+
+impl<'a> From<&'a Target> for Destination<'a> {
+    fn from(target: &'a Target) -> Self {
+        Self {
+            options: &target.options,
+            columns: &target.columns,
+            schema: &target.schema,
+            partition_keys: &target.info.partition_keys,
+            named_levels: &target.named_levels,
+            primary_key: &target.info.primary_key,
+        }
+    }
+}
+
+impl Destination<'_> {
+    pub fn is_key(&self, name: &str) -> bool {
+        self.primary_key.iter().any(|key| same_name(key, name))
+    }
+}
 
 /// Where a column of the table gets its values.
 enum Source {
@@ -28,7 +61,7 @@ enum Source {
     Operation,
 }
 
-pub(super) struct Mapping {
+pub(crate) struct Mapping {
     frame: Schema,
     /// One for each of the target's columns.
     sources: Vec<Source>,
@@ -40,15 +73,16 @@ pub(super) struct Mapping {
 
 impl Mapping {
     /// Fails with a list of all differences, if there are any.
-    pub fn new(target: &Target, frame: &Schema) -> Result<Self> {
-        let options = &target.options;
+    pub fn new<'a>(target: impl Into<Destination<'a>>, frame: &Schema) -> Result<Self> {
+        let target = target.into();
+        let options = target.options;
         let mut differences = Vec::new();
         let mut unused: HashMap<String, usize> = HashMap::new();
         for (position, field) in frame.fields().iter().enumerate() {
             if let Some(other) = unused.insert(comparable(field.name()), position) {
                 let (first, second) = (frame.field(other).name(), field.name());
                 differences.push(format!(
-                    "{first:?} and {second:?} are one name to MaxCompute; rename one"
+                    "{first:?} and {second:?} are one name to the table; rename one"
                 ));
             }
         }
@@ -67,7 +101,7 @@ impl Mapping {
             ));
         }
 
-        let keys = &target.info.partition_keys;
+        let keys = target.partition_keys;
         let named = keys.iter().take(target.named_levels.len()).enumerate();
         let named_in_frame =
             named.filter_map(|(level, key)| Some((unused.remove(&comparable(&key.name))?, level)));
@@ -119,19 +153,24 @@ impl Mapping {
         })
     }
 
-    /// Looks up the zone, if the frame has naive times for a column of instants.
-    pub async fn with_zone(mut self, target: &Target) -> Result<Self> {
+    /// The first of the destination's `columns` that holds instants and gets naive times.
+    pub fn needing_zone<'a>(&self, columns: &'a [Column]) -> Option<&'a Column> {
         let is_naive = |position: usize| {
             let inferred = infer(self.frame.field(position).data_type());
             inferred.is_none_or(|inferred| {
                 inferred.contains(&|inner| *inner == ColumnType::TimestampNtz)
             })
         };
-        let needs_zone = |(source, column): (&Source, &Column)| {
+        let needs_zone = |(source, column): &(&Source, &Column)| {
             column.column_type.holds_instants()
                 && matches!(source, Source::Frame(at) if is_naive(*at))
         };
-        if self.sources.iter().zip(&target.columns).any(needs_zone) {
+        Some(self.sources.iter().zip(columns).find(needs_zone)?.1)
+    }
+
+    /// Looks up the zone, if the frame has naive times for a column of instants.
+    pub(super) async fn with_zone(mut self, target: &Target) -> Result<Self> {
+        if self.needing_zone(&target.columns).is_some() {
             let table = &target.table;
             let stated = target.options.time_zone.as_deref();
             self.writing.zone = time_zone(&table.client, table.name.project(), stated).await?;
@@ -150,14 +189,15 @@ impl Mapping {
     }
 
     /// `batch` in the table's types. `first_row` is its place in the frame, for errors.
-    pub fn convert(
+    pub fn convert<'a>(
         &self,
-        target: &Target,
+        target: impl Into<Destination<'a>>,
         batch: &RecordBatch,
         first_row: u64,
     ) -> Result<RecordBatch> {
+        let target = target.into();
         for (position, level) in &self.named_in_frame {
-            let key = &target.info.partition_keys[*level];
+            let key = &target.partition_keys[*level];
             let agreement =
                 require_value(batch.column(*position), key, &target.named_levels[*level]);
             agreement.map_err(|fault| refusal(key, first_row, fault))?;
@@ -217,7 +257,7 @@ impl Mapping {
 }
 
 /// A name without what a CSV header or another letter case adds to it.
-fn comparable(name: &str) -> String {
+pub(crate) fn comparable(name: &str) -> String {
     name.trim_start_matches('\u{feff}').trim().to_lowercase()
 }
 
@@ -235,7 +275,7 @@ fn type_difference(given: &DataType, column: &Column) -> Option<String> {
     ))
 }
 
-fn absence(target: &Target, column: &Column, is_partition: bool) -> Option<String> {
+fn absence(target: Destination<'_>, column: &Column, is_partition: bool) -> Option<String> {
     let remedy = match (target.options.mode, target.options.missing_columns) {
         _ if is_partition => "add it, or give its value with partition=",
         _ if target.is_key(&column.name) => "it is part of the primary key",
@@ -273,7 +313,7 @@ fn require_value(array: &ArrayRef, key: &Column, value: &str) -> Result<(), Faul
 }
 
 /// The error for a column that cannot be written. Rows count from 0, as in Polars.
-pub(super) fn refusal(column: &Column, first_row: u64, fault: Fault) -> Error {
+pub(crate) fn refusal(column: &Column, first_row: u64, fault: Fault) -> Error {
     let what = format!("column {:?} ({})", column.name, column.column_type);
     match fault {
         Fault::Value { row, reason } => {

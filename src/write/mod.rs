@@ -1,11 +1,11 @@
 //! From a frame's rows, through many streams, to one commit.
 
 mod blobs;
-mod chunker;
+pub(crate) mod chunker;
 mod commit;
 mod create;
 mod layout;
-mod mapping;
+pub(crate) mod mapping;
 mod options;
 mod pipeline;
 mod router;

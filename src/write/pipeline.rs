@@ -186,7 +186,7 @@ impl Pipeline {
                 .iter()
                 .flat_map(|batch| within_limit(batch, limit))
             {
-                let converted = mapping.convert(&shared.target, &slice, first_row)?;
+                let converted = mapping.convert(&*shared.target, &slice, first_row)?;
                 parts.extend(shared.router.split(converted, first_row, shards)?);
                 first_row += slice.num_rows() as u64;
             }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
+use super::mapping::Destination;
 use super::options::{SinkOptions, WriteMode};
 use crate::catalog::partition::{canonical, is_nameable, spec_text, typed_values};
 use crate::catalog::{Table, TableInfo};
 use crate::error::{Error, Result};
-use crate::options::same_name;
 use crate::types::column_type::WireUnits;
 use crate::types::{Column, ColumnType};
 
@@ -100,7 +100,7 @@ impl Target {
     }
 
     pub fn is_key(&self, name: &str) -> bool {
-        self.info.primary_key.iter().any(|key| same_name(key, name))
+        Destination::from(self).is_key(name)
     }
 
     /// The positions of the partition columns in a converted batch.
