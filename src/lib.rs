@@ -25,10 +25,13 @@
 //! |---|---|
 //! | `polars` (default) | Everything that takes or gives a Polars type |
 //! | `emulator` | The service on loopback, for tests, and the command `maxstorage-emulator` |
+//! | `clickzetta` | Bulk loads of Arrow batches into ClickZetta Lakehouse |
 
 #![warn(missing_docs)]
 
 mod catalog;
+#[cfg(feature = "clickzetta")]
+pub mod clickzetta;
 mod client;
 #[cfg(feature = "emulator")]
 pub mod emulator;

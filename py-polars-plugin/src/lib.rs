@@ -1,6 +1,7 @@
 //! The native part of the Python package. It only converts: all logic is in the core crate.
 
 mod arrow_data;
+mod clickzetta;
 mod client;
 mod convert;
 mod emulator;
@@ -16,6 +17,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 mod _native {
     #[pymodule_export]
     use super::arrow_data::Batch;
+    #[pymodule_export]
+    use super::clickzetta::ClickZettaLoader;
     #[pymodule_export]
     use super::client::{Client, Table, set_process_connections};
     #[pymodule_export]

@@ -218,10 +218,13 @@ _NORMALIZERS = {
     "partitions": _partitions,
     "partition_by": _names,
     "primary_key": _names,
+    "record_keys": _names,
+    "partial_update_columns": _names,
     "table_options": _table_options,
     "buckets": _buckets,
     "time_zone": str,
     "max_scan_bytes": _size,
     "split_size": _size,
     "buffer_size": _size,
+    "file_size": _size,
 }
