@@ -36,6 +36,7 @@ def scan_hudi(
     read_optimized: bool = False,
     meta_columns: bool = False,
     storage_options: Mapping[str, str | int | bool] | None = None,
+    progress: bool = False,
 ) -> pl.LazyFrame:
     """Lazily read a copy-on-write or merge-on-read Hudi table of version 6, 8 or 9.
 
@@ -51,6 +52,7 @@ def scan_hudi(
         meta_columns: Whether the five `_hoodie_*` columns come first.
         storage_options: Settings of the object store, such as `aws_region`, and of hudi-rs
             (`hoodie.*`). A pickled plan holds no credentials, and finds them where it runs.
+        progress: Whether to show a bar with rows and rate on standard error.
 
     Example:
         >>> trips = scan_hudi("lake/trips")
@@ -58,4 +60,4 @@ def scan_hudi(
         ['rider-I', 'rider-J']
     """
     query = Query.parse(as_of, from_timestamp_exclusive, to_timestamp_inclusive, read_optimized)
-    return HudiSource(Snapshot(uri, query, storage_options), meta_columns).lazy()
+    return HudiSource(Snapshot(uri, query, storage_options), meta_columns, progress).lazy()

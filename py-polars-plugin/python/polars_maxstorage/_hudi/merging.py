@@ -24,17 +24,19 @@ class ReadAhead:
         self._is_closed = False
         self._fill()
 
-    def __iter__(self) -> Iterator[list[Any]]:
-        """Lists of Arrow batches; empty ones while it waits."""
+    def __iter__(self) -> Iterator[tuple[int, list[Any]]]:
+        """A stream's position and some of its Arrow batches; none while it waits."""
+        position = 0
         while self._steps:
             stream, step = self._steps.popleft()
             while not wait([step], _PATIENCE_SECONDS).done:
-                yield []
+                yield position, []
             batches, has_more = step.result()
             if has_more:
                 self._steps.appendleft((stream, self._pool.submit(self._step, stream)))
             self._fill()
-            yield batches
+            yield position, batches
+            position += not has_more
 
     def close(self) -> None:
         self._is_closed = True

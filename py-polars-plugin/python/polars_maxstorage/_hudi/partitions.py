@@ -50,9 +50,9 @@ class Partitioning:
             return self._snapshot.slices()
         slices = self._snapshot.slices(list(self._triples(_filters.predicate(filters))))
         paths = {each.partition_path for each in slices}
-        known = {path: values for path in paths if (values := self._values(path))}
+        known = {path: found for path in paths if (found := self._values(path))}
         texts = pl.DataFrame(list(known.values()), schema=dict.fromkeys(self._keys, pl.String))
-        values = texts.cast(self._keys, strict=False)  # type: ignore[arg-type]
+        values = pl.DataFrame([_parse(texts[name], dtype) for name, dtype in self._keys.items()])
         spelt_alike = (
             a == b for a, b in zip(values.cast(pl.String).rows(), texts.rows(), strict=True)
         )
@@ -98,3 +98,9 @@ class Partitioning:
             case {"Number": [number, 0]} if dtype in (pl.Int32, pl.Int64) and abs(number) < 2**31:
                 return str(number)
         return ""
+
+
+def _parse(texts: pl.Series, dtype: Any) -> pl.Series:
+    if dtype == pl.Date:
+        return texts.str.to_date("%Y-%m-%d", strict=False)
+    return texts.cast(dtype, strict=False)

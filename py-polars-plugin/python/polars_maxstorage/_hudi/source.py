@@ -9,34 +9,53 @@ from typing import Any
 import polars as pl
 from hudi import HudiFileSlice
 
-from polars_maxstorage import _filters
+from polars_maxstorage import _filters, _native
 from polars_maxstorage._hudi.merging import ReadAhead
 from polars_maxstorage._hudi.partitions import Partitioning
-from polars_maxstorage._hudi.table import META_PREFIX, Snapshot, has_parquet_base
+from polars_maxstorage._hudi.table import Snapshot, has_parquet_base
 from polars_maxstorage._source import Slice, Source
 from polars_maxstorage.errors import UnsupportedError
 
+_META_COLUMNS = 5
 _PARQUET_BYTES_PER_THREAD = 16 << 20
 # Hudi's files are mostly one row group of up to 120 MB, which a reader decodes whole.
 _LARGEST_WHOLE_FILE = 160 << 20
+# A smaller slice is merged whole, which is faster than hudi-rs's stream of 1,024 rows at a time.
+_LARGEST_MERGE = 32 << 20
 
 
 class HudiSource(Source):
     kind = "hudi"
 
-    def __init__(self, snapshot: Snapshot, meta_columns: bool) -> None:
+    def __init__(self, snapshot: Snapshot, meta_columns: bool, progress: bool) -> None:
         if meta_columns and not snapshot.has_meta_columns:
             raise UnsupportedError(
                 f"{snapshot.location} has no meta columns (hoodie.populate.meta.fields is false)"
             )
-        self._snapshot, self.label = snapshot, snapshot.location
+        self._snapshot, self._shows_progress = snapshot, progress
+        self.label = snapshot.location
         columns = list(snapshot.schema.items())
-        self.schema = pl.Schema(columns if meta_columns else columns[5:])
+        self.schema = pl.Schema(columns if meta_columns else columns[_META_COLUMNS:])
 
     def count_rows(self) -> int:
-        return sum(frame.height for frame in self.read([], None, []))
+        return sum(frame.height for frame in self._frames([], None, []))
 
     def read(
+        self, columns: Sequence[str], rows: Slice | None, filters: Sequence[_filters.Filter]
+    ) -> Generator[pl.DataFrame, None, None]:
+        progress = _native.Progress(self.label) if self._shows_progress else None
+        try:
+            with closing(self._frames(columns, rows, filters)) as frames:
+                for frame in frames:
+                    if progress:
+                        progress.add(frame.height, int(frame.estimated_size()))
+                        progress.draw(finished=False)
+                    yield frame
+        finally:
+            if progress:
+                progress.draw(finished=True)
+
+    def _frames(
         self, columns: Sequence[str], rows: Slice | None, filters: Sequence[_filters.Filter]
     ) -> Generator[pl.DataFrame, None, None]:
         if rows is None:
@@ -59,7 +78,7 @@ class HudiSource(Source):
 
 
 class _Reading:
-    """One pass over the table. It gives at least the rows that pass `filters`, or the first `limit`."""
+    """One pass, which gives at least the rows that pass `filters`, or the first `limit`."""
 
     def __init__(
         self,
@@ -73,7 +92,8 @@ class _Reading:
         self._tests = [part.expr for part in filters if _is_known(_filters.predicate([part]))]
 
     def frames(self) -> Generator[pl.DataFrame, None, None]:
-        plain, merged = [], []
+        plain: list[HudiFileSlice] = []
+        merged: list[HudiFileSlice] = []
         for each in Partitioning(self._snapshot).slices(self._filters):
             is_plain = has_parquet_base(each) and not each.has_log_files()
             (plain if is_plain and self._snapshot.start is None else merged).append(each)
@@ -111,42 +131,41 @@ class _Reading:
             return
         reader = self._snapshot.reader()
         # Rows are counted on a column of the data, since meta columns may be absent.
-        projection = list(self._schema) or [self._snapshot.schema.names()[5]]
+        projection = list(self._schema) or [self._snapshot.schema.names()[_META_COLUMNS]]
         options = self._snapshot.options.with_projection(projection)
 
         def stream(file_slice: HudiFileSlice) -> Iterator[Any]:
-            # By paths, since the call that takes a slice refuses one without a base file.
+            # By paths, since the calls that take a slice refuse one without a base file.
             base = file_slice.base_file_name and file_slice.base_file_relative_path()
             logs = file_slice.log_files_relative_paths()
             with self._snapshot.errors():
-                yield from reader.read_file_slice_from_paths_stream(base, logs, options)
+                if logs and self._limit is None and file_slice.total_size_bytes() < _LARGEST_MERGE:
+                    yield reader.read_file_slice_from_paths(base, logs, options)
+                else:
+                    yield from reader.read_file_slice_from_paths_stream(base, logs, options)
 
-        streams = map(stream, map(self._without_renamed_columns, slices))
-        with closing(ReadAhead(streams, pl.thread_pool_size())) as steps:
-            for batches in steps:
+        checked = None
+        with closing(ReadAhead(map(stream, slices), pl.thread_pool_size())) as steps:
+            for index, batches in steps:
                 if not batches:
                     yield pl.DataFrame(schema=self._schema)
-                yield from map(self._to_frame, batches)
+                for batch in batches:
+                    if checked != index and any(column.null_count for column in batch.columns):
+                        self._refuse_renamed_columns(slices[checked := index])
+                    yield pl.DataFrame(batch) if self._schema else pl.DataFrame(height=len(batch))
 
-    def _to_frame(self, batch: Any) -> pl.DataFrame:
-        return pl.DataFrame(batch) if self._schema else pl.DataFrame(height=batch.num_rows)
-
-    def _without_renamed_columns(self, file_slice: HudiFileSlice) -> HudiFileSlice:
-        """hudi-rs matches columns by name, so it would give nulls for a renamed one."""
-        if has_parquet_base(file_slice):
-            stored = _lowered(self._snapshot.scan_base_files([file_slice]).collect_schema())
-            missing = _lowered(self._schema) - stored
-            if missing and (dropped := stored - _lowered(self._snapshot.schema)):
-                raise UnsupportedError(
-                    f"{self._snapshot.location}/{file_slice.base_file_relative_path()} has the "
-                    f"columns {sorted(dropped)} in place of {sorted(missing)}. Renamed columns "
-                    "cannot be read: leave them out, or rewrite the old files"
-                )
-        return file_slice
-
-
-def _lowered(names: Iterable[str]) -> set[str]:
-    return {name.lower() for name in names if not name.startswith(META_PREFIX)}
+    def _refuse_renamed_columns(self, file_slice: HudiFileSlice) -> None:
+        """hudi-rs matches columns by name, so it gives nulls for a renamed one."""
+        if not has_parquet_base(file_slice):
+            return
+        stored = set(self._snapshot.scan_base_files([file_slice]).collect_schema())
+        missing = set(self._schema) - stored
+        if missing and (dropped := stored - set(self._snapshot.schema)):
+            raise UnsupportedError(
+                f"{self._snapshot.location}/{file_slice.base_file_relative_path()} has the "
+                f"columns {sorted(dropped)} in place of {sorted(missing)}. Renamed columns "
+                "cannot be read: leave them out, or rewrite the old files"
+            )
 
 
 def _is_known(predicate: Any) -> bool:

@@ -18,7 +18,6 @@ from hudi import HudiFileSlice, HudiTable
 from polars_maxstorage._hudi.query import Query, read_options
 from polars_maxstorage.errors import MaxStorageError, NotFoundError, UnsupportedError
 
-META_PREFIX = "_hoodie_"
 _PUBLIC_OPTION = re.compile(r"^hoodie\.|(region|endpoint|endpoint_url|allow_http|_request|_name)$")
 
 
@@ -174,5 +173,7 @@ def _translate(message: str, location: str) -> MaxStorageError:
             f"{location} has Hudi table version {version[1]}, and only 6, 8 and 9 can be read "
             "(those that Hudi 0.14 to 1.1 write)"
         )
-    kind = UnsupportedError if message.lower().startswith("unsupported") else MaxStorageError
+    kind = (
+        UnsupportedError if re.search("Only support|[Uu]nsupported", message) else MaxStorageError
+    )
     return kind(f"cannot read the Hudi table {location}: {message}")
