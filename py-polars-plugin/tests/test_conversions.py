@@ -174,6 +174,12 @@ def test_another_kind_of_value_is_refused_before_any_upload(emulator, sql, value
     assert emulator.requests("TableWrite") == []
 
 
+def test_rows_without_columns_are_refused(emulator):
+    emulator.execute("CREATE TABLE t (id BIGINT)")
+    with pytest.raises(ms.SchemaMismatchError, match="no columns"):
+        ms.sink_maxstorage(pl.DataFrame(height=3), "t", missing_columns="insert")
+
+
 def test_all_differences_are_listed_at_once(emulator):
     emulator.execute("CREATE TABLE t (id BIGINT, day DATE, note STRING, amount DOUBLE)")
     frame = pl.DataFrame({"id": ["1"], "day": [1], "extra": [1], "amount": [1.0], "AMOUNT": [2.0]})

@@ -193,7 +193,10 @@ def run(steps, frame, **options):
     return frame.collect(**options)
 
 
-@pytest.mark.parametrize("filtering", ["exact", "blocks", "refuse"])
+@pytest.mark.parametrize(
+    "filtering",
+    ["exact", *(pytest.param(way, marks=pytest.mark.slow) for way in ("blocks", "refuse"))],
+)
 @pytest.mark.parametrize("keys", [[], ["ds", "hh"]], ids=["plain", "partitioned"])
 def test_a_scan_agrees_with_memory(emulator, filtering, keys):
     emulator.configure(filtering=filtering, block_rows=3, partition_page_size=5)

@@ -70,12 +70,30 @@ def test_every_type_is_read_as_from_a_table(emulator):
 
 
 @pytest.mark.parametrize("unit", ["ns", "us"])
-@pytest.mark.parametrize("end", [datetime(9999, 12, 31, 23, 59, 59), datetime(1, 1, 1)])
-def test_the_ends_of_the_calendar_are_never_wrong_dates(emulator, unit, end):
+@pytest.mark.parametrize(
+    "far",
+    [
+        datetime.max,
+        datetime.min,
+        datetime(9999, 1, 1),
+        datetime(2300, 5, 6, 7, 8, 9),
+        datetime(1000, 1, 1),
+    ],
+    ids=str,
+)
+def test_a_year_beyond_nanoseconds_is_recognised(emulator, unit, far):
     emulator.execute("CREATE TABLE t (at TIMESTAMP)")
-    emulator.insert("t", pl.DataFrame({"at": [end]}))
+    emulator.insert("t", pl.DataFrame({"at": [datetime(2027, 1, 1, microsecond=1), far]}))
     with raises_at_collect(ms.InvalidValueError, "Cast the column to DATETIME"):
         ms.scan_maxstorage_query("SELECT at FROM t", time_unit=unit).collect()
+
+
+def test_real_nanoseconds_are_not_taken_for_such_a_year(emulator):
+    emulator.execute("CREATE TABLE t (at TIMESTAMP_NTZ)")
+    like_a_wrapped_second = 1_800_000_000 * 10**9 + -(2**64) % 10**9
+    frame = pl.Series("at", [like_a_wrapped_second, 123], pl.Datetime("ns")).to_frame()
+    emulator.insert("t", frame)
+    assert_frame_equal(ms.scan_maxstorage_query("SELECT at FROM t").collect(), frame)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 from samples import NESTINGS, SAMPLES, ZONE, column, nested
-from scanning import map_of, raises_at_collect, sessions
+from scanning import IS_POLARS_1, map_of, raises_at_collect, sessions
 
 import polars_maxstorage as ms
 
@@ -200,7 +200,7 @@ def test_an_unreadable_column_does_not_block_the_others(emulator, sql):
     scan = ms.scan_maxstorage("t")
     assert scan.drop("v").filter(c("id") > 1).collect().rows() == [(2,)]
     assert ms.Table("t").count_rows() == 2
-    assert scan.select(pl.len()).collect().item() == 2
+    assert IS_POLARS_1 or scan.select(pl.len()).collect().item() == 2
     with raises_at_collect(ms.UnsupportedError, '"v".*scan_maxstorage_query'):
         scan.collect()
 

@@ -20,13 +20,17 @@ use crate::predicate::{Comparison, Literal, Operand, Predicate};
 use crate::report::Progress;
 use crate::types::from_wire::unreadable_value;
 use crate::types::nested::for_each_leaf;
-use crate::types::time::{BEYOND_NANOSECONDS, NANOS_PER_DAY, SERVICE_DAYS, ticks};
+use crate::types::time::{
+    BEYOND_NANOSECONDS, NANOS_PER_DAY, NANOS_PER_SECOND, SERVICE_DAYS, ticks,
+};
 use crate::types::{Column, ColumnType};
 
 /// Nearly all blocks are skipped, so the probe's splits can be large.
 const PROBE_SPLIT_BYTES: u64 = 256 << 20;
 /// A slice up to this long is checked by reading it twice, which is cheaper than a probe of all.
 const SHORT_SLICE: u64 = 100_000;
+/// How often 64 bits of nanoseconds wrap, from the year 1 to the year 9999.
+const WRAPS_OF_CALENDAR: std::ops::RangeInclusive<i128> = -3..=14;
 
 pub(super) fn holds_timestamp(column: &Column) -> bool {
     (column.column_type)
@@ -185,28 +189,38 @@ fn timestamps(array: &ArrayRef, unit: ArrowUnit) -> Result<Vec<i64>> {
     Ok(found)
 }
 
-/// Where no probe is possible: refuses what 0001-01-01 and 9999-12-31 turn into when they wrap.
+/// Where no probe is possible: refuses the values that can be told to have wrapped.
 pub(super) fn refuse_wrapped_sentinels(array: &ArrayRef, column: &Column) -> Result<()> {
     if !holds_timestamp(column) {
         return Ok(());
     }
-    let is_near = |value: i64, day: &i64| {
-        let distance = value.wrapping_sub(day.wrapping_mul(NANOS_PER_DAY));
-        (-NANOS_PER_DAY..2 * NANOS_PER_DAY).contains(&distance)
-    };
-    let is_wrapped =
-        |value: &i64| is_near(*value, SERVICE_DAYS.start()) || is_near(*value, SERVICE_DAYS.end());
-    if !timestamps(array, ArrowUnit::Nanosecond)?
-        .iter()
-        .any(is_wrapped)
-    {
+    let values = timestamps(array, ArrowUnit::Nanosecond)?;
+    // Among real nanoseconds some look like wrapped seconds by chance, but hardly all of them.
+    let mut finer = values.iter().filter(|value| *value % 1000 != 0).peekable();
+    let has_wrapped = finer.peek().is_some() && finer.all(is_wrapped_second);
+    if !has_wrapped && !values.iter().any(is_wrapped_end_of_calendar) {
         return Ok(());
     }
     let message = format!(
-        "column {:?} seems to hold 0001-01-01 or 9999-12-31, which this session's nanoseconds \
+        "column {:?} seems to hold a year outside 1677 to 2262, which this session's nanoseconds \
          cannot. Cast the column to DATETIME or STRING in SQL, or scan the table with \
          time_unit=\"us\"",
         column.name
     );
     Err(Error::new(ErrorKind::InvalidValue, message))
+}
+
+fn is_wrapped_end_of_calendar(value: &i64) -> bool {
+    let is_near = |day: &i64| {
+        let distance = value.wrapping_sub(day.wrapping_mul(NANOS_PER_DAY));
+        (-NANOS_PER_DAY..2 * NANOS_PER_DAY).contains(&distance)
+    };
+    is_near(SERVICE_DAYS.start()) || is_near(SERVICE_DAYS.end())
+}
+
+/// Each wrap of 2^64 nanoseconds leaves its own digits behind a whole second.
+fn is_wrapped_second(value: &i64) -> bool {
+    let is_whole =
+        |wraps: i128| (i128::from(*value) + (wraps << 64)) % i128::from(NANOS_PER_SECOND) == 0;
+    WRAPS_OF_CALENDAR.into_iter().any(is_whole)
 }

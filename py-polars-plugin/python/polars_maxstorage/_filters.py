@@ -26,6 +26,8 @@ _BETWEEN = {
     "Right": ("Gt", "LtEq"),
     "None": ("Gt", "Lt"),
 }
+# The nodes whose value may differ between rows or between runs.
+_VARYING = ("Column", "AnonymousFunction", "FfiPlugin", "Random")
 _JUNCTIONS = {"And": "And", "LogicalAnd": "And", "Or": "Or", "LogicalOr": "Or"}
 
 
@@ -220,7 +222,7 @@ def _cast(dtype: Any) -> Any:
 
 
 def _is_constant(text: str) -> bool:
-    return not any(f'"{kind}":' in text for kind in ("Column", "AnonymousFunction", "Random"))
+    return not any(f'"{kind}":' in text for kind in _VARYING)
 
 
 def _constant(node: Any) -> pl.Series:

@@ -59,6 +59,8 @@ def chunks(frame: pl.DataFrame) -> Iterator[pl.DataFrame]:
     """Slices along the frame's chunks. Exporting it whole would copy it into one chunk."""
     if frame.height == 0:
         return
+    if frame.width == 0:
+        raise SchemaMismatchError("the frame has rows but no columns; select at least one")
     counts = frame.n_chunks("all")
     start = end = 0
     for length in frame.to_series(counts.index(max(counts))).chunk_lengths():
