@@ -113,4 +113,4 @@ def load(name: str) -> pl.DataFrame:
 def fingerprint(frame: pl.DataFrame | pl.LazyFrame) -> list[int]:
     """The same for frames with the same rows, in any order."""
     hashes = pl.struct(pl.all()).hash() % 2**32
-    return list(frame.lazy().select(pl.len(), hashes.sum()).collect().row(0))
+    return list(frame.lazy().select(rows=pl.len(), hashes=hashes.sum()).collect().row(0))

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use md5::{Digest, Md5};
 use serde_json::{Value, json};
 
-use super::ipc::decompressor;
+use super::body::decompressor;
 use crate::client::Client;
 use crate::client::transport::{Reply, Request};
 use crate::error::{Error, Result};

@@ -177,12 +177,20 @@ impl Body {
         read.map(|()| Some(bytes.into())).map_err(spill_failed)
     }
 
-    /// A new body with what `decoder` makes of this one.
-    pub fn unwrap_with(
-        mut self,
-        decoder: impl for<'a> FnOnce(Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>>,
-    ) -> Result<Self> {
+    /// What a whole-body codec has wrapped.
+    pub fn decompress(mut self, is_zstd: bool) -> Result<Self> {
         let corrupt = |error| Error::protocol(format!("the compressed reply is corrupt: {error}"));
+        // In one step where it fits the budget, which saves two copies.
+        if is_zstd
+            && self.file.is_none()
+            && let Some(bound) = zstd::bulk::Decompressor::upper_bound(&self.memory)
+            && self.lease.grow(bound, self.lease.budget.limit)
+        {
+            let bytes = zstd::bulk::decompress(&self.memory, bound).map_err(corrupt)?;
+            self.length = bytes.len() as u64;
+            self.memory = bytes.into();
+            return Ok(self);
+        }
         let mut output = BodyWriter::new(self.lease.take(), None)?;
         let input: Box<dyn Read> = match self.file.take() {
             Some(file) => {
@@ -192,7 +200,7 @@ impl Body {
             }
             None => Box::new(self.memory.as_slice()),
         };
-        let mut decoded = decoder(input).map_err(corrupt)?;
+        let mut decoded = decompressor(is_zstd, input).map_err(corrupt)?;
         let mut chunk = vec![0; 1 << 17];
         loop {
             match decoded.read(&mut chunk).map_err(corrupt)? {
@@ -201,6 +209,17 @@ impl Body {
             }
         }
     }
+}
+
+/// A reader of what a whole-body codec has wrapped.
+pub(super) fn decompressor<'a>(
+    is_zstd: bool,
+    input: Box<dyn Read + 'a>,
+) -> io::Result<Box<dyn Read + 'a>> {
+    Ok(match is_zstd {
+        true => Box::new(zstd::Decoder::new(input)?),
+        false => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
+    })
 }
 
 fn check_length(length: u64) -> Result<()> {

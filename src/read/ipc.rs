@@ -1,7 +1,6 @@
 //! The framing of an Arrow IPC reply: checked as a whole before any of it is decoded.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -38,23 +37,12 @@ pub(super) struct BatchMessage {
     pub bytes: u64,
 }
 
-/// A reader of what a whole-body codec has wrapped.
-pub(super) fn decompressor<'a>(
-    is_zstd: bool,
-    input: Box<dyn Read + 'a>,
-) -> io::Result<Box<dyn Read + 'a>> {
-    Ok(match is_zstd {
-        true => Box::new(zstd::Decoder::new(input)?),
-        false => Box::new(lz4_flex::frame::FrameDecoder::new(input)),
-    })
-}
-
 impl IpcStream {
     pub fn open(mut body: Body) -> Result<Self> {
         // The vendor's clients disagree on whether the buffers or the whole body are compressed.
         let magic = body.read(0..4)?.ok_or_else(cut_short)?;
         if *magic == ZSTD_MAGIC || *magic == LZ4_MAGIC {
-            body = body.unwrap_with(|input| decompressor(*magic == ZSTD_MAGIC, input))?;
+            body = body.decompress(*magic == ZSTD_MAGIC)?;
         }
 
         let (mut position, mut schema, mut batches) = (0, None, Vec::new());
