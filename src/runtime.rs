@@ -82,7 +82,8 @@ impl<'a, T> Call<'a, T> {
 
     /// Blocks this thread until the operation ends.
     pub fn wait(self) -> Result<T> {
-        futures::executor::block_on(self)
+        // Unlike that of `futures`, this one may run inside another executor.
+        pollster::block_on(self)
     }
 
     /// Blocks this thread for at most `limit`. `None` means that the call can be waited for again.
