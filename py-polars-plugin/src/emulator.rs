@@ -63,7 +63,8 @@ impl Emulator {
     }
 
     fn inject(&self, fault: &str) -> PyResult<()> {
-        from_keywords(fault).map(|fault| self.0.inject(fault))
+        let fault: core::Fault = from_keywords(fault)?;
+        fault.check().map(|()| self.0.inject(fault)).or_raise()
     }
 
     fn clear_faults(&self) {

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 from harness import QUICK, UNCHANGED, eventually, ids, make_ids, stored, struck
+from scanning import raises_at_collect
 
 import polars_maxstorage as ms
 
@@ -30,13 +31,6 @@ def table(emulator):
 def scan(settings=(), **options):
     settings = {**QUICK, **dict(settings)}
     return ms.scan_maxstorage("ids", batch_size=100, storage_options=settings, **options)
-
-
-def raises_in_collect(kind, match):
-    """Polars 1.x turns what a source raises into a `ComputeError` with the same text."""
-    if pl.__version__.startswith("1."):
-        return pytest.raises(pl.exceptions.ComputeError, match=f"{kind.__name__}.*{match}")
-    return pytest.raises(kind, match=match)
 
 
 @pytest.mark.slow
@@ -73,7 +67,7 @@ def test_a_spoilt_reply_to_any_other_call_is_asked_for_again(emulator, kind):
 def test_giving_up_names_table_session_and_offset(emulator, kind):
     emulator.inject(kind, "TableRead", times=1000, **SPOILT_ROWS[kind])
     errors = {"reset": ms.TransportError, "cut_body": ms.TransportError, "status": ms.ServiceError}
-    with raises_in_collect(errors.get(kind, ms.ProtocolError), "gave up after 2 tries") as failure:
+    with raises_at_collect(errors.get(kind, ms.ProtocolError), "gave up after 2 tries") as failure:
         scan({"max_retries": 1}).collect()
     session = emulator.requests("TableRead")[0].query["SessionId"]
     for fact in ("demo.ids", session, "offset 0"):
@@ -86,17 +80,18 @@ def test_seven_splits_on_three_connections_with_one_delayed(emulator):
     assert len({read.query["Offset"] for read in emulator.requests("TableRead")}) == 7
 
 
+@pytest.mark.slow
 def test_a_silent_connection_is_given_up(emulator):
     emulator.inject("stall", "TableRead", ms=600_000, times=1000)
-    with raises_in_collect(ms.TransportError, "read_timeout"):
-        frame = scan({"read_timeout": 1, "max_retries": 0})
+    frame = scan({"read_timeout": 1, "max_retries": 1})
+    with raises_at_collect(ms.TransportError, "read_timeout"):
         frame.collect()
 
 
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])
 def test_a_table_that_changes_mid_read(emulator, engine):
     emulator.inject("table_modified", "TableRead", skip=3)
-    with raises_in_collect(ms.TableChangedError, "Run the job again") as failure:
+    with raises_at_collect(ms.TableChangedError, "Run the job again") as failure:
         scan(split_rows=100).select(pl.sum("id")).collect(engine=engine)
     if isinstance(failure.value, ms.MaxStorageError):
         assert (failure.value.code, failure.value.table) == ("TableModified", "demo.ids")
@@ -105,14 +100,14 @@ def test_a_table_that_changes_mid_read(emulator, engine):
 
 def test_a_session_that_expires_under_a_slow_consumer_is_not_replaced(emulator):
     frame = scan(split_rows=1, max_connections=1)
-    with raises_in_collect(ms.SessionExpiredError, "Run the job again"):
+    with raises_at_collect(ms.SessionExpiredError, "Run the job again"):
         frame.sink_batches(lambda _: emulator.expire_sessions(), chunk_size=1, engine="streaming")
     assert len(emulator.requests("TableCreateReadSession")) == 1
 
 
 def test_a_scan_that_fails_inside_a_sink_commits_nothing(emulator):
     emulator.inject("expire_session", "TableRead", skip=5)
-    with raises_in_collect(ms.SessionExpiredError, "Run the job again") as failure:
+    with raises_at_collect(ms.SessionExpiredError, "Run the job again") as failure:
         scan(split_rows=100).maxstorage.sink("ids", mode="overwrite")
     if hasattr(failure.value, "add_note"):
         assert UNCHANGED in failure.value.__notes__[-1]
@@ -124,3 +119,8 @@ def test_a_throttled_scan_finishes(emulator):
     emulator.configure(max_concurrent_requests=3, latency_ms=5)
     assert scan({"retry_delay": 0.01}, split_rows=10).collect().equals(ids(1000))
     assert any(request.status == 429 for request in emulator.requests())
+
+
+def test_a_fault_that_could_never_strike_is_refused(emulator):
+    with pytest.raises(ValueError, match=r"one of .*TableRead"):
+        emulator.inject("reset", "tableread")

@@ -6,6 +6,15 @@ use serde::{Deserialize, Serialize};
 
 use super::http::call::Call;
 use super::lock;
+use crate::options::check_range;
+use crate::{Error, Result};
+
+const ACTIONS: &str = "GetTunnel, GetTenant, GetProject, GetTable, ListPartitions, SubmitSql, \
+    GetInstance, CancelInstance, TableCreateReadSession, TableGetReadSession, TableRead, \
+    TablePreview, InstanceCreateReadSession, InstanceGetReadSession, InstanceRead, \
+    TableCreateWriteSession, TableGetWriteSession, TableGetWriteSchema, TableCreateWriteStream, \
+    TableGetWriteStream, TableWrite, TableCloseWriteStream, TableCommitWriteSession, \
+    TableAbortWriteSession, TableWriteBlob, BlobRead";
 
 /// A failure to inflict on some requests.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +34,18 @@ pub struct Fault {
     pub probability: Option<f64>,
     /// The seed for that chance.
     pub seed: u64,
+}
+
+impl Fault {
+    /// Refuses a mistyped action, which would never be struck and so let a test pass unearned.
+    pub fn check(&self) -> Result<()> {
+        match &self.action {
+            Some(action) if !ACTIONS.split(", ").any(|known| known == action) => Err(
+                Error::argument(format!("action must be one of {ACTIONS}; not {action:?}")),
+            ),
+            _ => check_range("probability", self.probability, 0.0..=1.0),
+        }
+    }
 }
 
 impl Default for Fault {
