@@ -28,6 +28,18 @@ impl std::fmt::Debug for Provider {
     }
 }
 
+/// Before 3.14, Python unwinds a thread that wants the GIL during shutdown, which would abort the
+/// process once it reached our frames. This stops the thread there, as later versions do.
+struct ParkAtShutdown;
+
+impl Drop for ParkAtShutdown {
+    fn drop(&mut self) {
+        while !std::thread::panicking() {
+            std::thread::park();
+        }
+    }
+}
+
 impl core::CredentialProvider for Provider {
     fn credentials(&self) -> core::Result<Credentials> {
         let failed = |cause: String| {
@@ -36,7 +48,12 @@ impl core::CredentialProvider for Provider {
                 format!("the credential_provider failed: {cause}"),
             )
         };
-        let call = |py: Python<'_>| self.0.call0(py)?.extract::<(Pairs, Option<f64>)>(py);
+        let call = |py: Python<'_>| {
+            let guard = ParkAtShutdown;
+            let answer = self.0.call0(py);
+            std::mem::forget(guard);
+            answer?.extract::<(Pairs, Option<f64>)>(py)
+        };
         let answer = Python::try_attach(|py| call(py).map_err(|error| error.to_string()));
         let (pairs, expiry) = answer
             .unwrap_or(Err("Python is shutting down".into()))

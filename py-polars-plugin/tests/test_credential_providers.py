@@ -5,7 +5,7 @@ from datetime import datetime, timedelta, timezone
 from types import SimpleNamespace
 
 import pytest
-from harness import QUICK, UNCHANGED, ids, make_ids, stored
+from harness import QUICK, UNCHANGED, ids, make_ids, run_child, stored
 from odps import ODPS, accounts
 
 import polars_maxstorage as ms
@@ -56,7 +56,7 @@ def test_a_short_token_is_renewed_once_ahead_of_use(emulator):
 def test_a_token_that_many_connections_find_expired_is_renewed_once(emulator):
     vault = Vault(emulator)
     plan = ms.Table("ids", credential_provider=vault).plan_scan(split_rows=4)
-    emulator.configure(latency_ms=100)
+    emulator.configure(latency_ms=400)
     vault.revoke()
     assert plan.shard(0, 1).collect().height == 64
     assert len(refusals(emulator)) > 1
@@ -112,12 +112,21 @@ def test_a_wrong_answer_is_explained(answer, words):
     assert "hunter22" not in str(failure.value)
 
 
-def test_a_provider_that_hangs_is_not_waited_for():
-    options = {**QUICK, "read_timeout": 0.05}
-    with pytest.raises(ms.AuthenticationError, match="no answer within read_timeout"):
-        ms.scan_maxstorage(
-            "ids", storage_options=options, credential_provider=lambda: time.sleep(2)
-        )
+def test_a_provider_that_hangs_holds_up_neither_the_call_nor_the_exit():
+    output, _ = run_child("""
+        import time
+
+        def provider():
+            while True:
+                time.sleep(0.001)
+
+        table = ms.Table("ids", storage_options={"read_timeout": 0.1}, credential_provider=provider)
+        try:
+            table.info()
+        except ms.AuthenticationError as error:
+            print(error)
+    """)
+    assert "no answer within read_timeout" in output
 
 
 def test_a_table_keeps_its_credentials_under_other_settings(emulator):
