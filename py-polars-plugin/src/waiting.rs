@@ -11,7 +11,8 @@ use pyo3::prelude::*;
 use crate::convert::OrRaise;
 
 pub const STEP: Duration = Duration::from_millis(50);
-const CLEAN_UP_PATIENCE: Duration = Duration::from_millis(400);
+/// With a step and the wait for an abort, this stays under a second.
+const CLEAN_UP_PATIENCE: Duration = Duration::from_millis(250);
 
 /// What a wait looks at between its steps.
 #[derive(Default)]
@@ -37,7 +38,7 @@ impl Watch {
                 return Ok(value);
             }
             if self.interrupted.load(Relaxed) {
-                break PyKeyboardInterrupt::new_err(());
+                return Err(PyKeyboardInterrupt::new_err(()));
             }
             if let Err(error) = self
                 .draw(false)

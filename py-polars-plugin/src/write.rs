@@ -2,6 +2,7 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use polars_maxstorage::{self as core, Call, Receipt};
 use pyo3::prelude::*;
@@ -9,6 +10,8 @@ use pyo3::prelude::*;
 use crate::arrow_data::Batches;
 use crate::convert::{OrRaise, from_json, to_json};
 use crate::waiting::{Watch, lock, wait};
+
+const ABANDON_PATIENCE: Duration = Duration::from_millis(300);
 
 #[pyclass(frozen)]
 pub struct Writer {
@@ -122,7 +125,13 @@ impl WriteSession {
     }
 
     fn abort(&self, py: Python<'_>) -> PyResult<()> {
-        py.detach(|| self.0.abort().wait()).or_raise()
+        wait(py, self.0.abort())
+    }
+
+    /// An abort that is not waited for long, for a job that is failing or being interrupted.
+    fn abandon(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.0.abort().wait_for(ABANDON_PATIENCE).map(drop))
+            .or_raise()
     }
 }
 

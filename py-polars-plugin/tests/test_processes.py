@@ -12,12 +12,14 @@ FRAME = "pl.select(id=pl.int_range(400_000))"
 SMALL = "buffer_size=80_000, storage_options={'max_buffer_bytes': 1 << 18}"
 
 
-def interrupt(emulator, action, statement):
+def interrupt(emulator, action, statement, tidied=lambda: True):
     """What `statement` raises when Ctrl-C comes while the service is silent about `action`."""
     emulator.inject("stall", action, ms=600_000, times=10_000)
-    with child(statement) as process:
-        eventually(lambda: struck(emulator) or process.poll() is not None, seconds=60)
+    # The child outlives its error, so that on a loaded machine its clean-up still goes out.
+    with child(f"import atexit, sys; atexit.register(sys.stdin.read)\n{statement}") as process:
+        eventually(lambda: struck(emulator), seconds=60)
         process.send_signal(signal.SIGINT)
+        eventually(tidied)
         # The margin is for a loaded machine. The service's silence lasts far longer.
         return process.communicate(timeout=15)[1].rpartition("Traceback")[2]
 
@@ -34,9 +36,9 @@ def interrupt(emulator, action, statement):
 )
 def test_ctrl_c_aborts_a_sink(emulator, frame, action):
     make_ids(emulator, 3)
-    raised = interrupt(emulator, action, f"{frame}.maxstorage.sink('ids', {SMALL})")
+    statement = f"{frame}.maxstorage.sink('ids', {SMALL})"
+    raised = interrupt(emulator, action, statement, lambda: emulator.open_write_sessions() == 0)
     assert "KeyboardInterrupt" in raised
-    eventually(lambda: emulator.open_write_sessions() == 0)
     assert stored(emulator) == [0, 1, 2]
 
 
@@ -64,9 +66,11 @@ def test_ctrl_c_stops_a_scan(emulator, action):
 def test_ctrl_c_cancels_a_statement(emulator):
     make_ids(emulator)
     emulator.configure(sql_duration_ms=600_000)
-    raised = interrupt(emulator, "GetInstance", "ms.scan_maxstorage_query('SELECT id FROM ids')")
+    statement = "ms.scan_maxstorage_query('SELECT id FROM ids')"
+    raised = interrupt(
+        emulator, "GetInstance", statement, lambda: emulator.requests("CancelInstance")
+    )
     assert "KeyboardInterrupt" in raised
-    eventually(lambda: emulator.requests("CancelInstance"))
 
 
 def test_ctrl_c_stops_a_flush(emulator):
@@ -88,8 +92,8 @@ def test_a_killed_process_leaves_the_table_as_it_was(emulator):
 
 def test_a_forked_child_fails_at_once_with_advice_and_harms_nothing(emulator):
     make_ids(emulator, 3)
-    output, _ = run_child("""
-        import os, signal, sys
+    output, errors = run_child("""
+        import os, signal
         table = ms.Table("ids")
         ms.scan_maxstorage(table).collect()
         session, stream = table.begin_write(), table.stream_writer()
@@ -102,12 +106,14 @@ def test_a_forked_child_fails_at_once_with_advice_and_harms_nothing(emulator):
                     call()
                 except ms.UnsupportedError as error:
                     print(error)
-            sys.exit()
+            del session, stream, call
+            os._exit(0)
         assert os.wait()[1] == 0
         session.commit([receipt])
         stream.close()
     """)
     assert output.count('"spawn"') == 3
+    assert "Traceback" not in errors
     assert stored(emulator) == [0, 1, 2, 3, 4]
 
 

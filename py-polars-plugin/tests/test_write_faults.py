@@ -1,6 +1,7 @@
 """A failing service never loses or doubles a written row, and the error says what is known."""
 
 import pickle
+import re
 
 import polars as pl
 import pytest
@@ -121,14 +122,13 @@ def test_a_refusal_after_a_lost_reply_does_not_settle_the_commit(emulator):
     assert len(stored(emulator)) == 600
 
 
-def test_throttling_lowers_concurrency(emulator):
+def test_throttling_lowers_concurrency(emulator, monkeypatch, capfd):
     make_ids(emulator)
+    monkeypatch.setenv("POLARS_VERBOSE", "1")
     emulator.configure(max_concurrent_requests=4, latency_ms=5)
     sink(30_000, retry_delay=0.01)
     assert stored(emulator) == list(range(30_000))
-    statuses = [request.status for request in emulator.requests()]
-    # Unchecked, 64 connections would get about 15 refusals for each success.
-    assert 0 < statuses.count(429) < 3 * statuses.count(200)
+    assert re.search("down to [1-8] connections", capfd.readouterr().err)
 
 
 def test_endless_throttling_has_its_own_error(emulator):

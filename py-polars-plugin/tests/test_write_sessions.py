@@ -4,7 +4,7 @@ import pickle
 
 import polars as pl
 import pytest
-from harness import QUICK, eventually, ids, make_ids, run_child, stored
+from harness import QUICK, UNCHANGED, eventually, ids, make_ids, run_child, stored
 
 import polars_maxstorage as ms
 
@@ -152,6 +152,24 @@ def test_abort_does_not_pass_for_done_after_a_commit(table):
         session.abort()
     with pytest.raises(ms.ServiceError, match="has been committed"):
         elsewhere.abort()
+
+
+def test_a_copy_does_not_claim_that_nothing_was_committed(emulator, table):
+    session = table.begin_write()
+    receipts = [session.write(ids(1), task=0)]
+    session.commit(receipts)
+    emulator.inject("expire_session", "TableCommitWriteSession")
+    for _ in ("at the commit", "before it"):
+        with pytest.raises(ms.SessionExpiredError) as failure:
+            table.resume_write(session.id).commit(receipts)
+        assert UNCHANGED not in str(failure.value)
+
+
+def test_a_spoilt_list_of_streams_is_not_taken_for_an_empty_one(emulator, table):
+    with table.begin_write() as session:
+        receipt = session.write(ids(1), task=0)
+        emulator.inject("deep_nesting", "TableGetWriteSession")
+        assert session.closed_streams() == receipt.streams
 
 
 def test_an_unanswered_commit_is_not_aborted_and_can_be_repeated(emulator, table):

@@ -157,7 +157,9 @@ impl Reply {
     }
 
     pub fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.body).map_err(|error| self.malformed(error))
+        // Only as a value is all of it held to the limit on nesting: unknown fields are not.
+        (serde_json::from_slice(&self.body).and_then(serde_json::from_value))
+            .map_err(|error| self.malformed(error))
     }
 
     pub fn malformed(&self, cause: impl std::fmt::Display) -> Error {

@@ -119,7 +119,13 @@ impl Ledger {
 
     /// Aborts what is still open, and returns `cause` with what that means for the table.
     pub async fn fail(&self, cause: Error) -> Error {
-        drop(self.abort_open().await);
+        let unchanged = "Nothing was committed: the table's rows are as they were";
+        self.fail_saying(cause, unchanged).await
+    }
+
+    /// As [`fail`](Self::fail), with `unchanged` for when none of our commits took effect.
+    pub async fn fail_saying(&self, cause: Error, unchanged: &str) -> Error {
+        drop(tokio::time::timeout(ABORT_PATIENCE, self.start_aborts()).await);
         let entries = lock(&self.0);
         let partitions = |wanted: State| {
             let in_state = entries.iter().filter(|entry| entry.state == wanted);
@@ -140,7 +146,7 @@ impl Ledger {
         ]
         .map(Vec::len);
         match counts {
-            [0, 0, _] => cause.advise("Nothing was committed: the table's rows are as they were"),
+            [0, 0, _] => cause.advise(unchanged),
             [_, 0, 0] => cause
                 .with_kind(ErrorKind::InvalidArgument)
                 .advise("The write had been committed, in full"),
@@ -173,10 +179,10 @@ impl Ledger {
         }
     }
 
-    /// Aborts what is still open, and fails only if the service refuses that promptly.
+    /// Aborts what is still open, and waits for the service's word.
     pub async fn abort_open(&self) -> Result<()> {
-        match tokio::time::timeout(ABORT_PATIENCE, self.start_aborts()).await {
-            Ok(Ok(Err(refusal))) if refusal.kind() != ErrorKind::SessionExpired => Err(refusal),
+        match self.start_aborts().await {
+            Ok(Err(refusal)) if refusal.kind() != ErrorKind::SessionExpired => Err(refusal),
             _ => Ok(()),
         }
     }

@@ -69,6 +69,8 @@ pub struct WriteSession {
     ledger: AbortOnDrop,
     ticket: Ticket,
     aborts_on_drop: bool,
+    /// If not, whoever opened it may have committed it, and the service does not tell.
+    opened_here: bool,
 }
 
 impl Table {
@@ -91,7 +93,7 @@ impl Table {
             );
             let api = WriteApi::create(&self.client, &self.name, &spec, overwrite).await?;
             let mut session = self.resume_write(&api.session_id, target.options);
-            session.aborts_on_drop = true;
+            (session.aborts_on_drop, session.opened_here) = (true, true);
             Ok(session)
         })
     }
@@ -149,6 +151,7 @@ impl WriteHandle {
             api,
             ledger,
             aborts_on_drop: false,
+            opened_here: false,
         }
     }
 
@@ -261,7 +264,7 @@ impl WriteSession {
                 let reconciled = self.reconcile(&latest, &listed).await;
                 reconciled.map_err(|error| match error.kind() {
                     ErrorKind::InvalidArgument => {
-                        error.advise("Nothing was committed, and the session is still open")
+                        error.advise("No commit was sent, and the session is still open")
                     }
                     _ => error.advise("No commit was sent"),
                 })?;
@@ -285,7 +288,7 @@ impl WriteSession {
     }
 
     /// Discards the session. If a commit had been sent, this fails with what is known of it. It
-    /// also fails if the service refuses, as it does once another process has committed.
+    /// also fails if the service does not confirm, as it does once another process has committed.
     pub fn abort(&self) -> Call<'_, ()> {
         self.table.call(async {
             let refusal = self.ledger.0.abort_open().await;
@@ -297,7 +300,12 @@ impl WriteSession {
     async fn commit_streams(&self, streams: Vec<StreamId>) -> Result<()> {
         match self.ledger.0.commit(vec![(self.ticket, streams)]).await {
             Ok(()) => Ok(()),
-            Err(error) => Err(self.ledger.0.fail(error).await),
+            Err(error) if self.opened_here => Err(self.ledger.0.fail(error).await),
+            Err(error) => {
+                let unchanged = "This commit changed nothing. Whether the session was committed \
+                                 elsewhere before cannot be told";
+                Err(self.ledger.0.fail_saying(error, unchanged).await)
+            }
         }
     }
 

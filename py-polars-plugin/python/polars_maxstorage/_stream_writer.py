@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import weakref
 from types import TracebackType
 
@@ -30,7 +31,7 @@ class StreamWriter:
         self._writer: _native.StreamWriter | None = writer
         self._final_totals = (0, 0)
         # Like a file, a writer that is never closed still gives up its rows.
-        self._last_flush = weakref.finalize(self, writer.flush, True)
+        self._last_flush = weakref.finalize(self, _flush_at_end, writer, os.getpid())
 
     @property
     def rows(self) -> int:
@@ -86,3 +87,9 @@ class StreamWriter:
         if self._writer is None:
             raise ValueError("the stream writer is closed")
         return self._writer
+
+
+def _flush_at_end(writer: _native.StreamWriter, owner: int) -> None:
+    # In a forked child the waiting rows are still the parent's.
+    if os.getpid() == owner:
+        writer.flush(True)

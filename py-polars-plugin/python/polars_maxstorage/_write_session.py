@@ -137,12 +137,12 @@ class WriteSession:
             self._session.commit_closed_streams()
 
     def abort(self) -> None:
-        """Discard the session. If a commit had been sent, this raises what is known of it."""
+        """Discard the session. This raises if a commit had been sent, or if the service refuses."""
         self._committers[-1].abort()
 
     def _committing(self) -> AbstractContextManager[None]:
         self._committers.append(self._session)
-        return aborting(self.abort, on=KeyboardInterrupt)
+        return aborting(self._session.abandon, on=KeyboardInterrupt)
 
     def __enter__(self) -> WriteSession:
         return self
@@ -155,7 +155,7 @@ class WriteSession:
     ) -> None:
         # These only say that a commit was sent, which `commit` has reported.
         with suppress(MaxStorageError, ValueError):
-            self.abort()
+            self._committers[-1].abandon()
 
 
 def _encoded(receipt: object) -> str:
