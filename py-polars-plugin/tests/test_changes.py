@@ -167,3 +167,9 @@ def test_a_malformed_window_is_refused_at_the_call(emulator, options, text):
     emulator.execute(CREATE)
     with pytest.raises((ValueError, TypeError), match=text):
         ms.scan_maxstorage("t", **options)
+
+
+def test_a_table_with_a_column_of_the_same_name_is_refused(emulator):
+    emulator.execute(CREATE.replace("note", "_Change_Type"))
+    with pytest.raises(ms.UnsupportedError, match="Rename it"):
+        ms.scan_maxstorage("t", changes="cdc")

@@ -6,6 +6,7 @@ import pkgutil
 
 import polars as pl
 import pytest
+from manual import make_orders
 
 import polars_maxstorage as ms
 
@@ -23,14 +24,6 @@ EXAMPLES = [
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda test: test.name)
 def test_example(example, emulator):
-    orders = pl.DataFrame(
-        {
-            "id": [1, 2, 3, 4],
-            "city": ["Hangzhou", "Oslo"] * 2,
-            "amount": [10.0, 20.0, 30.0, 40.0],
-            "ds": ["20270101"] * 2 + ["20270102"] * 2,
-        }
-    )
-    ms.sink_maxstorage(orders, "orders", create_if_not_exists=True, partition_by="ds")
+    make_orders()
     example.globs = {"ms": ms, "pl": pl, "emulator": emulator}
     assert doctest.DocTestRunner(verbose=False).run(example).failed == 0

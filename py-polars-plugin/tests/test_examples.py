@@ -24,6 +24,7 @@ def output_of(example):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, encoding="utf-8").stdout
 
 
+@pytest.mark.slow
 def test_the_demo_answers_from_parallel_splits():
     output = output_of("flights.py")
     assert "Wrote 336,776 rows into 12 partitions" in output
@@ -38,6 +39,7 @@ def test_replaying_changes_gives_the_same_copy():
     assert "the copy holds [(1, 10), (2, 21)]" in output
 
 
+@pytest.mark.slow
 def test_a_bad_last_line_commits_nothing():
     output = output_of("bulk_load.py")
     assert "loaded 2,000,000 rows" in output

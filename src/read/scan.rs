@@ -106,8 +106,18 @@ impl Table {
                 );
                 source = Source::Session(session.into());
             }
-            if options.changes.is_some() {
-                columns.extend(change_columns());
+            for added in change_columns()
+                .into_iter()
+                .filter(|_| options.changes.is_some())
+            {
+                if (columns.iter().chain(&keys)).any(|own| same_name(&own.name, &added.name)) {
+                    return Err(Error::unsupported(format!(
+                        "changes come with a column {:?}, and the table has one of that name. \
+                         Rename it with ALTER TABLE",
+                        added.name
+                    )));
+                }
+                columns.push(added);
             }
             let definition = ScanDefinition {
                 label: self.name.to_string(),
