@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, FixedSizeBinaryArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, Float32Type, TimeUnit};
+use arrow::datatypes::{DataType, Field, Float32Type, SchemaRef, TimeUnit};
 use bytes::Bytes;
+use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowWriter, ArrowWriterOptions};
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::properties::WriterProperties;
+use parquet::basic::{Compression, Type as PhysicalType, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::{SchemaDescriptor, Type};
 
 use super::keys::{KeyLog, Run};
 use super::target::Target;
@@ -27,6 +29,8 @@ pub(super) const UNITS: WireUnits = WireUnits {
     datetime: TimeUnit::Microsecond,
 };
 const ROW_GROUP_ROWS: usize = 100_000;
+/// A column with more distinct values than this holds is smaller, and sooner done, without one.
+const DICTIONARY_BYTES: usize = 32 << 10;
 /// Rows are converted in pieces that stay in the CPU's cache.
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -81,18 +85,7 @@ impl Unwritten {
 impl Encoder {
     /// One file from the front of `rest`. It takes all, unless the chunk's size was misjudged.
     pub fn encode(&self, rest: &mut Unwritten) -> Result<File> {
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
-            .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
-            .set_coerce_types(true)
-            .build();
-        let options = ArrowWriterOptions::new()
-            .with_properties(properties)
-            .with_skip_arrow_metadata(true);
-        let schema = self.target.file_schema.clone();
-        let mut writer =
-            ArrowWriter::try_new_with_options(Vec::new(), schema, options).map_err(Error::local)?;
-
+        let mut writer = new_writer(&self.target.file_schema).map_err(Error::local)?;
         let types = self.target.columns.iter().map(|column| &column.column_type);
         let row_bytes: usize = types.map(ColumnType::typical_bytes).sum();
         let mut run = self.keys.as_ref().map(Run::new);
@@ -113,6 +106,46 @@ impl Encoder {
         let bytes = writer.into_inner().map_err(Error::local)?.into();
         Ok(File { bytes, rows })
     }
+}
+
+fn new_writer(schema: &SchemaRef) -> parquet::errors::Result<ArrowWriter<Vec<u8>>> {
+    let properties = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+        // The commit reads every row once, and has nothing to skip.
+        .set_statistics_enabled(EnabledStatistics::None)
+        .build();
+    let converter = ArrowSchemaConverter::new().with_coerce_types(true);
+    let layout = with_decimals_as_bytes(converter.convert(schema)?.root_schema());
+    let options = ArrowWriterOptions::new()
+        .with_properties(properties)
+        .with_parquet_schema(SchemaDescriptor::new(layout))
+        .with_skip_arrow_metadata(true);
+    ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)
+}
+
+/// Parquet allows integers for short decimals, but only this form is known to load.
+fn with_decimals_as_bytes(layout: &Type) -> Arc<Type> {
+    let mut layout = layout.clone();
+    match &mut layout {
+        Type::GroupType { fields, .. } => {
+            for field in fields {
+                *field = with_decimals_as_bytes(field);
+            }
+        }
+        Type::PrimitiveType {
+            physical_type,
+            type_length,
+            precision: digits @ 1..,
+            ..
+        } => {
+            *physical_type = PhysicalType::FIXED_LEN_BYTE_ARRAY;
+            *type_length = (10u128.pow(*digits as u32).ilog2() as i32 + 1) / 8 + 1;
+        }
+        Type::PrimitiveType { .. } => {}
+    }
+    Arc::new(layout)
 }
 
 /// The Arrow type of a column in a file, if the vendor's clients agree on one.
