@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import mmap
 import re
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from workloads import HUGE, METERED, RACES, STREAMING, Workload
 
 HERE = Path(__file__).parent
 TUNED_FILE = HERE / "pyodps_tuned.json"
+WARM_BYTES = 3 << 30
 Measures = dict[str, float]
 
 
@@ -61,8 +63,7 @@ class Bench:
                 "checked": checked,
             }
             command = [sys.executable, HERE / "worker.py", json.dumps(order)]
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-        measures, *result = map(json.loads, output.splitlines())
+        measures, *result = map(json.loads, _run_when_ready(command))
         return {**measures, "requests": self.server.request_count()}, next(iter(result), None)
 
     def measure(self, work: Workload, contenders: dict[str, tuple[str, Any]], runs: int) -> Any:
@@ -116,6 +117,22 @@ class Bench:
         if not is_right():
             raise SystemExit(f"{name} gave a wrong result")
         return measures
+
+
+def _run_when_ready(command: list[Any]) -> list[str]:
+    """The output of a contender, which says when it is set up and then waits for a line."""
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as contender:
+        contender.stdout.readline()
+        # A virtual machine may have given its free memory back, and getting it again can take
+        # longer than the job. So each contender starts with memory that has just been used.
+        with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as memory:
+            memory.madvise(mmap.MADV_HUGEPAGE)
+            memory[:: mmap.PAGESIZE] = bytes(WARM_BYTES // mmap.PAGESIZE)
+        output = contender.communicate("\n")[0]
+    if contender.returncode:
+        raise SystemExit(f"a contender failed: {command}")
+    return output.splitlines()
 
 
 def _neighbours(values: list[Any], current: Any) -> list[Any]:

@@ -68,6 +68,8 @@ fn main() -> Outcome<()> {
 }
 
 fn timed<T>(job: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+    println!("ready");
+    std::io::stdin().read_line(&mut String::new())?;
     let (started, cpu_before) = (Instant::now(), cpu_seconds()?);
     let value = job()?;
     let (wall, cpu) = (started.elapsed().as_secs_f64(), cpu_seconds()? - cpu_before);

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+
+# Imports are timed for neither contender, and Polars makes this one in its first external scan.
+import pyarrow.compute  # noqa: F401
 import tables
 from queries import QUERIES
 
@@ -72,6 +75,7 @@ def main() -> None:
     # Polars starts its threads once in a process, for whichever library calls it first.
     pl.LazyFrame({"a": [1]}).filter(pl.col("a") > 0).collect()
 
+    input("ready\n")
     wall, cpu = time.perf_counter(), time.process_time()
     result = job()
     taken = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu}
