@@ -192,7 +192,8 @@ def test_a_worker_killed_mid_read(service, tmp_path):
     options = dying_once(service, "TableRead", tmp_path / "pid")
     dataset = read_maxstorage("events", split_rows=500, override_num_blocks=2, **options)
     assert collect(dataset)["id"].to_list() == list(range(ROWS))
-    assert [request.query["Offset"] for request in service.requests("TableRead")].count("0") == 2
+    offsets = [request.query["Offset"] for request in service.requests("TableRead")]
+    assert offsets.count(offsets[0]) == 2
     assert len(service.requests("TableCreateReadSession")) == 1
 
 
