@@ -242,6 +242,16 @@ def test_slices_counts_and_functions(mixed, engine, in_small_steps, monkeypatch)
         assert_frame_equal(query(scan_hudi(mixed)).collect(engine=engine), query(whole))
 
 
+def test_rows_that_only_logs_have_keep_their_order(tmp_path):
+    writer = TableWriter(tmp_path, merge_on_read=True)
+    writer.commit({("", "a"): rows(range(3000))})
+    writer.commit({("", "a"): rows(range(1500, 9000, 2))}, as_logs=True)
+    table = scan_hudi(tmp_path)
+    pages = [table.slice(start, 2000).collect() for start in range(0, 6000, 2000)]
+    assert_frame_equal(pl.concat(pages), table.collect())
+    assert ids(table) == [*range(3000), *range(3000, 9000, 2)]
+
+
 def test_more_scans_than_threads_finish(mixed):
     scans = [scan_hudi(mixed).filter(pl.col("id") >= n) for n in range(pl.thread_pool_size() + 3)]
     for engine in ("streaming", "in-memory"):

@@ -11,6 +11,7 @@ from hudi import HudiFileSlice
 
 from polars_maxstorage import _filters, _native
 from polars_maxstorage._hudi.merging import ReadAhead
+from polars_maxstorage._hudi.ordering import ORDER_COLUMNS, in_stable_order
 from polars_maxstorage._hudi.partitions import Partitioning
 from polars_maxstorage._hudi.table import Snapshot, has_parquet_base
 from polars_maxstorage._source import Slice, Source
@@ -132,17 +133,23 @@ class _Reading:
         reader = self._snapshot.reader()
         # Rows are counted on a column of the data, since meta columns may be absent.
         projection = list(self._schema) or [self._snapshot.schema.names()[_META_COLUMNS]]
-        options = self._snapshot.options.with_projection(projection)
+        can_order = self._snapshot.has_meta_columns and any(s.has_log_files() for s in slices)
+        asked = list(dict.fromkeys(projection + ORDER_COLUMNS * can_order))
+        options = self._snapshot.options.with_projection(asked)
 
         def stream(file_slice: HudiFileSlice) -> Iterator[Any]:
             # By paths, since the calls that take a slice refuse one without a base file.
             base = file_slice.base_file_name and file_slice.base_file_relative_path()
             logs = file_slice.log_files_relative_paths()
             with self._snapshot.errors():
+                batches: Iterable[Any]
                 if logs and self._limit is None and file_slice.total_size_bytes() < _LARGEST_MERGE:
-                    yield reader.read_file_slice_from_paths(base, logs, options)
+                    batches = [reader.read_file_slice_from_paths(base, logs, options)]
                 else:
-                    yield from reader.read_file_slice_from_paths_stream(base, logs, options)
+                    batches = reader.read_file_slice_from_paths_stream(base, logs, options)
+                if logs and can_order:
+                    batches = in_stable_order(batches, base and file_slice.creation_instant_time)
+                yield from (batch.select(projection) for batch in batches)
 
         checked = None
         with closing(ReadAhead(map(stream, slices), pl.thread_pool_size())) as steps:
