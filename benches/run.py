@@ -22,7 +22,6 @@ from workloads import HUGE, METERED, RACES, STREAMING, Workload
 
 HERE = Path(__file__).parent
 TUNED_FILE = HERE / "pyodps_tuned.json"
-WARM_BYTES = 3 << 30
 Measures = dict[str, float]
 
 
@@ -39,6 +38,7 @@ class Bench:
         *,
         checked: bool = False,
         repeats: int = 1,
+        warm_bytes: int = mmap.PAGESIZE,
     ) -> tuple[Measures, Any]:
         """One run in a new process: what it took, and if `checked` its result's fingerprint."""
         # PyODPS unwraps only whole bodies. We get what the vendor's Java and C++ clients expect.
@@ -63,7 +63,7 @@ class Bench:
                 "checked": checked,
             }
             command = [sys.executable, HERE / "worker.py", json.dumps(order)]
-        measures, *result = map(json.loads, _run_when_ready(command))
+        measures, *result = map(json.loads, _run_when_ready(command, warm_bytes))
         return {**measures, "requests": self.server.request_count()}, next(iter(result), None)
 
     def measure(self, work: Workload, contenders: dict[str, tuple[str, Any]], runs: int) -> Any:
@@ -71,12 +71,15 @@ class Bench:
         expected = _expected(work)
         taken: dict[str, list[Measures]] = {}
         for label, (contender, settings) in contenders.items():
-            _, result = self.run(work, contender, settings, checked=True)
+            first, result = self.run(work, contender, settings, checked=True)
             if (result or self.server.target_fingerprint()) != expected:
                 raise SystemExit(f"{work.name}: {label} gave a wrong result")
             # Its documented recipe waits on the link, and takes the same long time in every run.
             count = 1 if label == "documented" and work.link == METERED else runs
-            taken[label] = [self.run(work, contender, settings)[0] for _ in range(count)]
+            taken[label] = [
+                self.run(work, contender, settings, warm_bytes=int(first["peak"]))[0]
+                for _ in range(count)
+            ]
         return {
             label: {key: median(run[key] for run in all_runs) for key in all_runs[0]}
             for label, all_runs in taken.items()
@@ -96,9 +99,11 @@ class Bench:
 
         fastest = seconds(best, warm=False)
         for name, values in choices.items():
-            for value in _neighbours(values, best[name]):
-                trial = {**best, name: value}
-                if (taken := seconds(trial, warm=name == "threads")) < fastest:
+            for path in _paths(values, best[name]):
+                for value in path:
+                    trial = {**best, name: value}
+                    if (taken := seconds(trial, warm=name == "threads")) >= fastest:
+                        break
                     best, fastest = trial, taken
         return best
 
@@ -119,28 +124,29 @@ class Bench:
         return measures
 
 
-def _run_when_ready(command: list[Any]) -> list[str]:
+def _run_when_ready(command: list[Any], warm_bytes: int) -> list[str]:
     """The output of a contender, which says when it is set up and then waits for a line."""
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as contender:
         contender.stdout.readline()
         # A virtual machine may have given its free memory back, and getting it again can take
         # longer than the job. So each contender starts with memory that has just been used.
-        with mmap.mmap(-1, WARM_BYTES, mmap.MAP_PRIVATE) as memory:
+        with mmap.mmap(-1, warm_bytes, mmap.MAP_PRIVATE) as memory:
             memory.madvise(mmap.MADV_HUGEPAGE)
-            memory[:: mmap.PAGESIZE] = bytes(WARM_BYTES // mmap.PAGESIZE)
+            memory[:: mmap.PAGESIZE] = bytes(warm_bytes // mmap.PAGESIZE)
         output = contender.communicate("\n")[0]
     if contender.returncode:
-        raise SystemExit(f"a contender failed: {command}")
+        raise subprocess.CalledProcessError(contender.returncode, command)
     return output.splitlines()
 
 
-def _neighbours(values: list[Any], current: Any) -> list[Any]:
-    """The other choices; of numbers, only those within a factor of six."""
-    others = [value for value in values if value != current]
+def _paths(values: list[Any], current: Any) -> list[list[Any]]:
+    """The other choices, in runs that are followed while they help: numbers upwards and down."""
     if not isinstance(current, int):
-        return others
-    return [value for value in others if 1 / 6.1 < value / current < 6.1]
+        return [[value] for value in values if value != current]
+    ordered = sorted(values)
+    at = ordered.index(current)
+    return [ordered[at + 1 :], ordered[:at][::-1]]
 
 
 def _scan(name: str) -> pl.LazyFrame:

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+# Imports are timed for neither contender. PyODPS loads pandas and pyarrow when it is imported, and
+# Polars, where they are installed, in its first external scan.
+import pandas  # noqa: F401
 import polars as pl
-
-# Imports are timed for neither contender, and Polars makes this one in its first external scan.
 import pyarrow.compute  # noqa: F401
 import tables
 from queries import QUERIES

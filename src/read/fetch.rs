@@ -20,6 +20,7 @@ use super::ipc::IpcStream;
 use super::options::ScanOptions;
 use super::session::Extent;
 use crate::error::{Error, Result};
+use crate::options::Compression;
 use crate::runtime::{self, compute, cores};
 
 /// The size of a row range before compression: about a tenth of a second on a metered connection.
@@ -31,10 +32,8 @@ const BYTES_PER_COLUMN: u64 = 16 << 10;
 /// A larger piece is decoded batch by batch.
 const DECODED_WHOLE: u64 = 32 << 20;
 /// The pieces in flight at first, when the consumer may want only a few rows.
-const CAUTIOUS_WINDOW: usize = 8;
+const CAUTIOUS_WINDOW: usize = 32;
 const WINDOW_GROWTH: usize = 3;
-/// Until a reply has been seen, compression is assumed to save half.
-const FIRST_GUESS_RATIO: u64 = 2;
 
 pub(super) struct Fetch {
     downloader: Downloader,
@@ -120,7 +119,7 @@ impl Fetch {
                 .downloader
                 .typical()
                 .map(|typical| typical.bytes as u64);
-            let bytes = measured.unwrap_or(expected / FIRST_GUESS_RATIO);
+            let bytes = measured.unwrap_or(expected / sizing.first_guess_ratio);
             let lease = self.downloader.budget.reserve(bytes as usize).await;
             if line.send(self.start(piece, lease)).is_err() {
                 break;
@@ -224,6 +223,8 @@ pub(super) struct Sizing {
     row_bytes: u64,
     piece_bytes: u64,
     stated_rows: Option<u64>,
+    /// What compression is taken to divide a piece's bytes by, until a reply has been seen.
+    first_guess_ratio: u64,
 }
 
 impl Sizing {
@@ -242,6 +243,10 @@ impl Sizing {
             row_bytes,
             piece_bytes: options.split_size.unwrap_or(fitting),
             stated_rows: options.split_rows,
+            first_guess_ratio: match options.compression {
+                Some(Compression::Uncompressed) => 1,
+                _ => 2,
+            },
         }
     }
 
