@@ -92,17 +92,17 @@ class Bench:
         if work.link != METERED:
             best |= {"codec": None, "threads": 4}
 
-        def seconds(settings: dict[str, Any], *, warm: bool) -> float:
-            if not warm and work.direction == "read":
-                self.run(work, "pyodps", settings)
-            return self.run(work, "pyodps", settings)[0]["wall"]
+        def seconds(settings: dict[str, Any]) -> float:
+            first = self.run(work, "pyodps", settings)[0]
+            second = self.run(work, "pyodps", settings, warm_bytes=int(first["peak"]))[0]
+            return min(first["wall"], second["wall"])
 
-        fastest = seconds(best, warm=False)
+        fastest = seconds(best)
         for name, values in choices.items():
             for path in _paths(values, best[name]):
                 for value in path:
                     trial = {**best, name: value}
-                    if (taken := seconds(trial, warm=name == "threads")) >= fastest:
+                    if (taken := seconds(trial)) >= fastest:
                         break
                     best, fastest = trial, taken
         return best

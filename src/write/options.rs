@@ -93,7 +93,7 @@ pub struct SinkOptions {
     pub time_zone: Option<String>,
     /// The bytes in one request before compression, up to 1 GiB. A larger row goes alone.
     pub buffer_size: Option<usize>,
-    /// By default lz4.
+    /// By default zstd, or lz4 if there are more than 8 connections for each core.
     pub compression: Option<Compression>,
     /// The most requests in flight. By default 8 for each core, from 64 to 128.
     pub max_connections: Option<usize>,

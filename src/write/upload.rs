@@ -13,10 +13,13 @@ use super::target::Target;
 use crate::error::{Error, Result};
 use crate::options::Compression;
 use crate::report::Progress;
-use crate::runtime::{compute, lock};
+use crate::runtime::{compute, cores, lock};
 
 /// The unit in which memory is reserved.
 pub(super) const KIB: usize = 1024;
+
+/// The metered connections that one core keeps busy with zstd.
+const ZSTD_CONNECTIONS_PER_CORE: usize = 8;
 
 /// What all uploads of a write have in common.
 pub(super) struct Shared {
@@ -51,7 +54,7 @@ impl Upload {
         let session = shared.session(self.lane).await?;
         let target = &shared.target;
         let rows = self.batches.iter().map(RecordBatch::num_rows).sum();
-        let compression = target.options.compression.unwrap_or(Compression::Lz4);
+        let compression = (target.options.compression).unwrap_or_else(|| fastest_codec(target));
         let encode = |batches: Vec<RecordBatch>| {
             let layout = session.layout.clone();
             compute(move || layout.encode(&batches, compression))
@@ -109,5 +112,14 @@ impl Upload {
         lock(&self.idle).push(stream);
         self.accepted.send(()).unwrap_or_default();
         Ok(())
+    }
+}
+
+/// Fewer bytes where the connections are the limit, and less CPU time where the cores are.
+fn fastest_codec(target: &Target) -> Compression {
+    let connections = target.table.client.max_connections();
+    match target.streaming || connections <= cores() * ZSTD_CONNECTIONS_PER_CORE {
+        true => Compression::Zstd,
+        false => Compression::Lz4,
     }
 }
