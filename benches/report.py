@@ -40,7 +40,7 @@ def race_row(name: str, race: Race) -> str:
 
 def memory_row(name: str, sizes: list[Measures]) -> str:
     growth = f"{sizes[1]['peak'] / sizes[0]['peak'] - 1:+.0%}"
-    return _row(name, *map(_cell, sizes), growth)
+    return _row(name, *(f"{size['peak'] / 1e6:.0f}" for size in sizes), growth)
 
 
 def tables(races: dict[str, Race], memory: dict[str, list[Measures]]) -> str:
@@ -58,7 +58,7 @@ def tables(races: dict[str, Race], memory: dict[str, list[Measures]]) -> str:
         ),
         _table(["Work", "Ours, Rust", "PyODPS, as documented", "Ratio to our Python"], headline),
         _table(
-            ["Streaming work", "lineitem", "Ten times as much", "Growth of the peak"],
+            ["Streaming work", "Peak MB, lineitem", "Ten times as much", "Growth"],
             [memory_row(name, sizes) for name, sizes in memory.items()],
         ),
     ]

@@ -110,6 +110,7 @@ class Bench:
     def memory(self, name: str, contender: str, job: str, repeats: int) -> Measures:
         is_scan = job in ("aggregate", "to_parquet", "iterate")
         work = Workload(name, job, (HUGE if is_scan and repeats > 1 else "lineitem",))
+        self.server.keep_only(list(work.sources))
         measures, result = self.run(work, contender, {}, checked=True, repeats=repeats)
         rows = pl.scan_parquet(tables.path("lineitem")).select(pl.len()).collect().item() * repeats
         count = pl.select(len=pl.lit(rows, pl.get_index_type()))
@@ -211,7 +212,6 @@ def main() -> None:
     memory = {}
     for name, contender, job in STREAMING:
         if re.search(arguments.only, name) and contender not in arguments.without:
-            bench.server.keep_only(["lineitem", HUGE])
             memory[name] = [bench.memory(name, contender, job, repeats) for repeats in (1, 10)]
             print(report.memory_row(name, memory[name]), file=sys.stderr, flush=True)
 

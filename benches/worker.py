@@ -10,11 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# Imports are timed for neither contender. PyODPS loads pandas and pyarrow when it is imported, and
-# Polars, where they are installed, in its first external scan.
-import pandas  # noqa: F401
 import polars as pl
-import pyarrow.compute  # noqa: F401
 import tables
 from queries import QUERIES
 
@@ -40,6 +36,11 @@ def ours(order: dict[str, Any]) -> Job:
             return pl.scan_parquet(file).select(pl.len()).collect()
 
     if name in QUERIES:
+        # Imports are timed for neither contender. PyODPS loads these when it is imported, and
+        # Polars, where they are installed, in its first external scan.
+        import pandas  # noqa: F401
+        import pyarrow.compute  # noqa: F401
+
         return lambda: QUERIES[name].run(*scans()).collect()
     if name == "to_parquet":
         return to_parquet
