@@ -20,9 +20,7 @@ use crate::predicate::{Comparison, Literal, Operand, Predicate};
 use crate::report::Progress;
 use crate::types::from_wire::unreadable_value;
 use crate::types::nested::for_each_leaf;
-use crate::types::time::{
-    BEYOND_NANOSECONDS, NANOS_PER_DAY, NANOS_PER_SECOND, SERVICE_DAYS, ticks,
-};
+use crate::types::time::{BEYOND_NANOSECONDS, NANOS_PER_DAY, SERVICE_DAYS, ticks};
 use crate::types::{Column, ColumnType};
 
 /// Nearly all blocks are skipped, so the probe's splits can be large.
@@ -195,9 +193,9 @@ pub(super) fn refuse_wrapped_sentinels(array: &ArrayRef, column: &Column) -> Res
         return Ok(());
     }
     let values = timestamps(array, ArrowUnit::Nanosecond)?;
-    // Among real nanoseconds some look like wrapped seconds by chance, but hardly all of them.
+    // Among real nanoseconds some look like wrapped milliseconds by chance, but hardly all of them.
     let mut finer = values.iter().filter(|value| *value % 1000 != 0).peekable();
-    let has_wrapped = finer.peek().is_some() && finer.all(is_wrapped_second);
+    let has_wrapped = finer.peek().is_some() && finer.all(is_wrapped_millisecond);
     if !has_wrapped && !values.iter().any(is_wrapped_end_of_calendar) {
         return Ok(());
     }
@@ -218,9 +216,8 @@ fn is_wrapped_end_of_calendar(value: &i64) -> bool {
     is_near(SERVICE_DAYS.start()) || is_near(SERVICE_DAYS.end())
 }
 
-/// Each wrap of 2^64 nanoseconds leaves its own digits behind a whole second.
-fn is_wrapped_second(value: &i64) -> bool {
-    let is_whole =
-        |wraps: i128| (i128::from(*value) + (wraps << 64)) % i128::from(NANOS_PER_SECOND) == 0;
+/// Each wrap of 2^64 nanoseconds leaves its own digits behind a whole millisecond.
+fn is_wrapped_millisecond(value: &i64) -> bool {
+    let is_whole = |wraps: i128| (i128::from(*value) + (wraps << 64)) % 1_000_000 == 0;
     WRAPS_OF_CALENDAR.into_iter().any(is_whole)
 }
