@@ -1,7 +1,7 @@
 //! The client and its tables.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
 use arrow::array::RecordBatch;
@@ -10,6 +10,7 @@ use polars_maxstorage::{
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyCFunction;
 
 use crate::arrow_data::{Batch, Batches, unusable};
 use crate::convert::{OrRaise, from_json, from_keywords, patched, to_json};
@@ -19,7 +20,8 @@ use crate::write::{StreamWriter, WriteSession, Writer};
 
 type Pairs = Vec<(String, String)>;
 
-/// A Python callable that returns storage options and an expiry in seconds since 1970.
+/// A Python callable that passes to its argument either storage options and an expiry in seconds
+/// since 1970, or the text of a failure.
 struct Provider(Py<PyAny>);
 
 impl std::fmt::Debug for Provider {
@@ -28,15 +30,25 @@ impl std::fmt::Debug for Provider {
     }
 }
 
-/// Before 3.14, Python unwinds a thread that wants the GIL during shutdown, which would abort the
-/// process once it reached our frames. This stops the thread there, as later versions do.
-struct ParkAtShutdown;
+type Answer = Result<(Pairs, Option<f64>), String>;
 
-impl Drop for ParkAtShutdown {
-    fn drop(&mut self) {
-        while !std::thread::panicking() {
-            std::thread::park();
-        }
+impl Provider {
+    /// Runs on a thread of Python's own. At shutdown Python unwinds a thread that wants the GIL,
+    /// which would abort the process if it had our frames.
+    fn start(&self, py: Python<'_>) -> PyResult<mpsc::Receiver<Answer>> {
+        let (sender, answers) = mpsc::channel();
+        let reply = PyCFunction::new_closure(py, None, None, move |arguments, _| {
+            let answer = match arguments.extract::<(String,)>() {
+                Ok((failure,)) => Err(failure),
+                Err(_) => arguments
+                    .extract()
+                    .map_err(|error: PyErr| error.to_string()),
+            };
+            sender.send(answer).is_ok()
+        })?;
+        let threads = py.import("_thread")?;
+        threads.call_method1("start_new_thread", (&self.0, (reply,)))?;
+        Ok(answers)
     }
 }
 
@@ -48,15 +60,9 @@ impl core::CredentialProvider for Provider {
                 format!("the credential_provider failed: {cause}"),
             )
         };
-        let call = |py: Python<'_>| {
-            let guard = ParkAtShutdown;
-            let answer = self.0.call0(py);
-            std::mem::forget(guard);
-            answer?.extract::<(Pairs, Option<f64>)>(py)
-        };
-        let answer = Python::try_attach(|py| call(py).map_err(|error| error.to_string()));
-        let (pairs, expiry) = answer
-            .unwrap_or(Err("Python is shutting down".into()))
+        let started = Python::try_attach(|py| self.start(py).ok()).flatten();
+        let (pairs, expiry) = (started.and_then(|answers| answers.recv().ok()))
+            .unwrap_or(Err("Python cannot start a thread for it".into()))
             .map_err(failed)?;
         let identity =
             Settings::from_options(pairs).and_then(|settings| Identity::from_settings(&settings));

@@ -58,6 +58,8 @@ pub(crate) struct Request {
     pub route: Option<Route>,
     /// Is set when the request has a connection, for a caller that watches its pace.
     pub sent_at: Option<Arc<Mutex<Option<Instant>>>>,
+    /// Whether a repeat with renewed credentials is left to the caller, who first looks for an effect.
+    pub caller_repeats: bool,
 }
 
 impl Request {
@@ -71,6 +73,7 @@ impl Request {
             body: Bytes::new(),
             route: None,
             sent_at: None,
+            caller_repeats: false,
         }
     }
 
@@ -294,6 +297,9 @@ impl Client {
                 note!("the credentials have expired; renewing them");
                 renewals -= 1;
                 shared.credentials.discard(&credentials).await;
+                if request.caller_repeats {
+                    return Err(error.with_kind(ErrorKind::Protocol));
+                }
             } else {
                 if error.kind() == ErrorKind::Throttled {
                     self.connections.throttled();

@@ -230,8 +230,9 @@ impl Spool {
                     bytes.into()
                 }
             };
-            let Err(error) = send(api, &api.write_request(id, rows, body.clone()), &retry).await
-            else {
+            let mut request = api.write_request(id, rows, body.clone());
+            request.caller_repeats = true;
+            let Err(error) = send(api, &request, &retry).await else {
                 next += 1;
                 continue;
             };

@@ -107,7 +107,13 @@ class _Adapted:
     def __init__(self, provider: CredentialProvider) -> None:
         self._provider = provider
 
-    def __call__(self) -> tuple[list[tuple[str, str]], float | None]:
+    def __call__(self, reply: Callable[..., object]) -> None:
+        try:
+            reply(*self._ask())
+        except BaseException as error:
+            reply(f"{type(error).__name__}: {error}")
+
+    def _ask(self) -> tuple[list[tuple[str, str]], float | None]:
         answer: object = self._provider()
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[0], Mapping)):
             raise TypeError("it must return (a dict of storage options, the expiry or None)")
