@@ -77,7 +77,9 @@ def test_every_type_is_read_as_from_a_table(emulator):
         datetime.min,
         datetime(9999, 1, 1),
         datetime(2300, 5, 6, 7, 8, 9, 123_000),
+        datetime(2300, 5, 6, 7, 8, 9, 123_456),
         datetime(1000, 1, 1),
+        datetime(2, 1, 1, microsecond=1),
     ],
     ids=str,
 )

@@ -24,8 +24,8 @@ pub(super) struct Decoder {
     schema: SchemaRef,
     wanted: usize,
     partition_filter: Option<PartitionFilter>,
-    /// Whether nanoseconds come unchecked, so that the known wrapped values must be looked for.
-    guards_sentinels: bool,
+    /// Whether nanoseconds come unchecked, so that wrapped values must be looked for.
+    looks_for_wrapping: bool,
 }
 
 /// Keeps the rows of certain partitions, when the session had to cover more.
@@ -39,7 +39,7 @@ impl Decoder {
         definition: &Arc<ScanDefinition>,
         wanted: &[Column],
         kept_partitions: Option<&[Vec<String>]>,
-        guards_sentinels: bool,
+        looks_for_wrapping: bool,
     ) -> Result<Self> {
         let mut columns = wanted.to_vec();
         let keys = definition.partition_keys();
@@ -55,7 +55,7 @@ impl Decoder {
             columns,
             wanted: wanted.len(),
             partition_filter,
-            guards_sentinels,
+            looks_for_wrapping,
         })
     }
 
@@ -111,8 +111,8 @@ impl Decoder {
         if self.system_name(column).is_some() && column.name == CHANGE_TYPE {
             return change_types(array);
         }
-        if self.guards_sentinels {
-            nanoseconds::refuse_wrapped_sentinels(array, column)?;
+        if self.looks_for_wrapping {
+            nanoseconds::refuse_wrapped(array, column)?;
         }
         self.definition
             .reading(column)

@@ -188,14 +188,14 @@ fn timestamps(array: &ArrayRef, unit: ArrowUnit) -> Result<Vec<i64>> {
 }
 
 /// Where no probe is possible: refuses the values that can be told to have wrapped.
-pub(super) fn refuse_wrapped_sentinels(array: &ArrayRef, column: &Column) -> Result<()> {
+pub(super) fn refuse_wrapped(array: &ArrayRef, column: &Column) -> Result<()> {
     if !holds_timestamp(column) {
         return Ok(());
     }
     let values = timestamps(array, ArrowUnit::Nanosecond)?;
-    // Among real nanoseconds some look like wrapped milliseconds by chance, but hardly all of them.
+    // Among real nanoseconds some look like wrapped microseconds by chance, but hardly all of them.
     let mut finer = values.iter().filter(|value| *value % 1000 != 0).peekable();
-    let has_wrapped = finer.peek().is_some() && finer.all(is_wrapped_millisecond);
+    let has_wrapped = finer.peek().is_some() && finer.all(is_wrapped_microsecond);
     if !has_wrapped && !values.iter().any(is_wrapped_end_of_calendar) {
         return Ok(());
     }
@@ -216,8 +216,8 @@ fn is_wrapped_end_of_calendar(value: &i64) -> bool {
     is_near(SERVICE_DAYS.start()) || is_near(SERVICE_DAYS.end())
 }
 
-/// Each wrap of 2^64 nanoseconds leaves its own digits behind a whole millisecond.
-fn is_wrapped_millisecond(value: &i64) -> bool {
-    let is_whole = |wraps: i128| (i128::from(*value) + (wraps << 64)) % 1_000_000 == 0;
+/// Each wrap of 2^64 nanoseconds leaves its own digits behind a whole microsecond.
+fn is_wrapped_microsecond(value: &i64) -> bool {
+    let is_whole = |wraps: i128| (i128::from(*value) + (wraps << 64)) % 1000 == 0;
     WRAPS_OF_CALENDAR.into_iter().any(is_whole)
 }
