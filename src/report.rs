@@ -56,9 +56,14 @@ impl Progress {
         self.bytes.load(Relaxed)
     }
 
-    /// States how many rows there will be, which gives the progress line its bar.
+    /// States how many rows there will be, which gives the progress line its bar, and lets a write
+    /// end sooner.
     pub fn expect_rows(&self, rows: u64) {
         self.expected_rows.store(rows, Relaxed);
+    }
+
+    pub(crate) fn expected_rows(&self) -> Option<u64> {
+        Some(self.expected_rows.load(Relaxed)).filter(|rows| *rows > 0)
     }
 
     /// Counts more rows and bytes.
@@ -75,10 +80,9 @@ impl Progress {
         }
         *drawn = Instant::now();
         let rows = self.rows();
-        let share = match self.expected_rows.load(Relaxed) {
-            0 if finished => Some(1.0),
-            0 => None,
-            expected => Some((rows as f64 / expected as f64).min(1.0)),
+        let share = match self.expected_rows() {
+            None => finished.then_some(1.0),
+            Some(expected) => Some((rows as f64 / expected as f64).min(1.0)),
         };
         let seconds = self.started.elapsed().as_secs_f64().max(1e-3);
         let bar = match share {

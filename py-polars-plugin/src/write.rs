@@ -40,11 +40,8 @@ impl Writer {
 
 #[pymethods]
 impl Writer {
-    fn expect_rows(&self, rows: u64) {
-        self.watch
-            .shown
-            .iter()
-            .for_each(|progress| progress.expect_rows(rows));
+    fn expect_rows(&self, py: Python<'_>, rows: u64) {
+        py.detach(|| lock(&self.writer).progress().expect_rows(rows));
     }
 
     fn write(&self, py: Python<'_>, frame: Batches) -> PyResult<()> {

@@ -272,6 +272,14 @@ def test_buffer_size_sets_the_size_of_requests(emulator):
     assert 60_000 < max(sizes) < 120_000
 
 
+def test_the_last_requests_of_a_large_frame_are_small(emulator):
+    make_ids(emulator)
+    ids(16_000_000).maxstorage.sink("ids", compression="uncompressed", max_connections=1)
+    sizes = [write.bytes_in for write in emulator.requests("TableWrite")]
+    assert max(sizes) > 1_400_000
+    assert max(sizes[-10:]) < 600_000
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "words"),
     [

@@ -45,7 +45,7 @@ pub fn set_process_connections(cap: usize) -> Result<usize> {
 
 /// At 10 MB/s each, enough connections to keep this machine's cores busy.
 pub(super) fn default_connections() -> usize {
-    (cores() * 8).clamp(64, 128)
+    (cores() * 8).clamp(96, 128)
 }
 
 /// A fair semaphore whose size halves under throttling and then creeps back.

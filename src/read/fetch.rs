@@ -60,7 +60,7 @@ impl Fetch {
     pub fn stream(self: Arc<Self>, extent: Extent, sizing: Sizing, cautious: bool) -> BatchStream {
         let connections = self.downloader.client.max_connections();
         let decoded_ahead = (cores() * 2).clamp(4, 32);
-        let full_window = connections + connections / 2 + decoded_ahead;
+        let full_window = connections + connections / 8 + decoded_ahead;
         let mut width = if cautious {
             CAUTIOUS_WINDOW.min(full_window)
         } else {

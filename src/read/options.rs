@@ -86,7 +86,7 @@ pub struct ScanOptions {
     pub to_timestamp_inclusive: Option<String>,
     /// By default zstd.
     pub compression: Option<Compression>,
-    /// The most requests in flight. By default 8 for each core, from 64 to 128.
+    /// The most requests in flight. By default 8 for each core, from 96 to 128.
     pub max_connections: Option<usize>,
     /// Whether to show a progress line on standard error.
     pub progress: bool,

@@ -16,24 +16,31 @@ pub(crate) struct Chunker {
     open: Chunk,
     open_bytes: usize,
     rows: u64,
+    /// From the latest batch.
+    row_bytes: usize,
 }
 
 impl Chunker {
     /// Takes rows from the front of `rest` until a chunk has about `bytes`, or `rest` is empty.
     pub fn fill(&mut self, rest: &mut RecordBatch, bytes: usize) -> Option<Chunk> {
         // A sample is enough here: a chunk is measured exactly, and cut again, on the CPU pool.
-        let row_bytes = sampled_row_bytes(rest);
+        self.row_bytes = sampled_row_bytes(rest);
         let room = bytes
             .saturating_sub(self.open_bytes)
-            .div_ceil(row_bytes)
+            .div_ceil(self.row_bytes)
             .max(1);
         let rows = room.min(rest.num_rows());
         self.open.batches.push(rest.slice(0, rows));
         *rest = rest.slice(rows, rest.num_rows() - rows);
         // Each batch has a cost of its own, however few rows it has.
-        self.open_bytes += rows * row_bytes + rest.num_columns() * BYTES_PER_ARRAY;
+        self.open_bytes += rows * self.row_bytes + rest.num_columns() * BYTES_PER_ARRAY;
         self.rows += rows as u64;
         (rows == room).then(|| self.take()).flatten()
+    }
+
+    /// About how many bytes are still to come, if there are `rows` in all.
+    pub fn bytes_until(&self, rows: u64) -> usize {
+        (rows.saturating_sub(self.rows) as usize).saturating_mul(self.row_bytes)
     }
 
     /// The rows that have not filled a chunk yet.

@@ -93,9 +93,9 @@ pub struct SinkOptions {
     pub time_zone: Option<String>,
     /// The bytes in one request before compression, up to 1 GiB. A larger row goes alone.
     pub buffer_size: Option<usize>,
-    /// By default zstd, or lz4 if there are more than 8 connections for each core.
+    /// By default zstd, or lz4 if there are more than 12 connections for each core.
     pub compression: Option<Compression>,
-    /// The most requests in flight. By default 8 for each core, from 64 to 128.
+    /// The most requests in flight. By default 8 for each core, from 96 to 128.
     pub max_connections: Option<usize>,
     /// Whether to show a progress line on standard error.
     pub progress: bool,

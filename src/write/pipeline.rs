@@ -24,10 +24,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::report::Progress;
 use crate::runtime::{self, compute, cores, lock};
 
-/// Before compression: about a tenth of a second on a metered connection.
-const REQUEST_BYTES: usize = 2 << 20;
+/// Before compression: under a tenth of a second on a metered connection.
+const REQUEST_BYTES: usize = 3 << 19;
 /// The first requests are smaller, so that a small frame too goes over many connections.
-const FIRST_REQUEST_BYTES: usize = 512 << 10;
+const SMALL_REQUEST_BYTES: usize = 512 << 10;
+/// So are the last, which the commit waits for: none takes more than this share of what is left.
+const LAST_REQUESTS: usize = 48;
 /// Each column of a request has a fixed cost, which those of a wide table must be large enough for.
 const BYTES_PER_COLUMN: usize = 8 << 10;
 /// The streams over which the keys of a table, or of each partition, are spread.
@@ -126,11 +128,17 @@ impl Pipeline {
     fn request_bytes(&self) -> usize {
         let target = self.target();
         let for_columns = target.columns.len() * BYTES_PER_COLUMN;
-        let ramp = FIRST_REQUEST_BYTES << (self.chunks_cut / 16).min(8);
-        target
-            .options
-            .buffer_size
-            .unwrap_or(ramp.min(REQUEST_BYTES).max(for_columns))
+        let mut bytes = SMALL_REQUEST_BYTES << (self.chunks_cut / 16).min(8);
+        // Where requests wait for each other, more of them would take longer.
+        if let Some(rows) = self
+            .progress()
+            .expected_rows()
+            .filter(|_| !target.has_key())
+        {
+            bytes = bytes.min(self.chunker.bytes_until(rows) / LAST_REQUESTS);
+        }
+        let fitting = bytes.clamp(SMALL_REQUEST_BYTES, REQUEST_BYTES);
+        (target.options.buffer_size).unwrap_or(fitting.max(for_columns))
     }
 
     /// Takes rows, and waits only while the buffers are full.
@@ -279,8 +287,16 @@ impl Pipeline {
         Ok(())
     }
 
-    /// Waits for memory, but not past the failure of an upload.
+    /// Waits for room for a request, but not past the failure of an upload.
     async fn reserve(&mut self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        // A longer line would only hold memory, but a streaming writer is promised its buffer.
+        let most_uploads = self.target().table.client.max_connections() + cores() * 2;
+        while !self.target().streaming
+            && self.uploads.len() >= most_uploads
+            && let Some(ended) = self.uploads.join_next().await
+        {
+            ended.map_err(Error::local)??;
+        }
         let size = bytes.div_ceil(KIB).min(self.memory_limit) as u32;
         let mut reserved = std::pin::pin!(self.memory.clone().acquire_many_owned(size));
         loop {

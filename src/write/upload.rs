@@ -19,7 +19,7 @@ use crate::runtime::{compute, cores, lock};
 pub(super) const KIB: usize = 1024;
 
 /// The metered connections that one core keeps busy with zstd.
-const ZSTD_CONNECTIONS_PER_CORE: usize = 8;
+const ZSTD_CONNECTIONS_PER_CORE: usize = 12;
 
 /// What all uploads of a write have in common.
 pub(super) struct Shared {

@@ -272,3 +272,18 @@ fn requests_are_cut_by_bytes() {
     assert!(service.sink(&frame, "t", options).unwrap().bytes_sent > 30_000_000);
     assert_same(&by_id(&service.stored("t")), &frame);
 }
+
+#[test]
+fn a_writer_stays_only_a_little_ahead_of_a_slow_service() {
+    let service = Service::with_ids(0);
+    service.behave(|behaviour| behaviour.latency_ms = 10);
+    let (table, rows) = (service.table("t"), batch(&id_frame(0..100_000)));
+    let options = with(|options: &mut SinkOptions| {
+        (options.buffer_size, options.max_connections) = (Some(800), Some(8));
+    });
+    let mut writer = table.writer(rows.schema_ref(), options).wait().unwrap();
+    writer.write(rows).wait().unwrap();
+    assert!(writer.progress().rows() > 50_000);
+    writer.commit().wait().unwrap();
+    assert_eq!(service.stored_ids("t"), up_to(100_000));
+}

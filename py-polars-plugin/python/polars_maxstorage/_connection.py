@@ -21,7 +21,7 @@ class TransferOptions(TypedDict, total=False):
         credential_provider: `"auto"`, a `CredentialProvider`, or a PyODPS `ODPS` object, which
             also gives its endpoint, project and quota.
         compression: The codec on the wire. By default zstd, or lz4 for a write that has more
-            than 8 connections for each core.
+            than 12 connections for each core.
         max_connections: The most requests that this call has in flight.
         progress: Whether to show a bar with rows and rate on standard error.
 
