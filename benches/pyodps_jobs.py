@@ -22,14 +22,14 @@ DOCUMENTED = {
 CHOICES = {
     "read": {
         "codec": ["zstd", "lz4", None],
-        "threads": [32, 2, 4, 8, 16, 64],
+        "threads": [32, 2, 4, 8, 16, 64, 96],
         "split_mb": [10, 2, 4, 16, 32, 64],
         "batch_rows": [20_000, 4096],
     },
     "write": {
         "codec": ["zstd", "lz4", None],
-        "threads": [32, 2, 4, 8, 16, 64],
-        "buffer_mb": [8, 2, 4, 16, 64],
+        "threads": [64, 2, 4, 8, 16, 32, 96],
+        "buffer_mb": [4, 2, 8, 16, 64],
         "batch_rows": [20_000, 4096, 120_000],
     },
 }

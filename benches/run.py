@@ -116,6 +116,7 @@ class Bench:
         count = pl.select(len=pl.lit(rows, pl.get_index_type()))
         is_right = {
             "aggregate": lambda: result == _expected(Workload(name, job)),
+            "to_nowhere": lambda: result == tables.fingerprint(count),
             "to_parquet": lambda: result == tables.fingerprint(count),
             "iterate": lambda: result == rows,
             "stream": lambda: self.server.rows_written() == 6_000_000 * repeats,
@@ -183,7 +184,7 @@ def _rust_program() -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
-    parser.add_argument("--runs", type=int, default=3, help="timed runs of each contender")
+    parser.add_argument("--runs", type=int, default=5, help="timed runs of each contender")
     parser.add_argument("--tune", action="store_true", help="search PyODPS's settings again")
     parser.add_argument("--without", nargs="*", default=[], choices=["rust", "tuned", "documented"])
     parser.add_argument("--chart", type=Path, help="where to draw the chart, as SVG")

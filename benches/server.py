@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from multiprocessing import get_context
 from multiprocessing.managers import BaseManager
 from typing import Any
+from unittest.mock import patch
 
 import polars as pl
 import tables
@@ -81,5 +83,7 @@ _Manager.register("Server", Server)
 
 def start() -> Any:
     manager = _Manager(ctx=get_context("spawn"))
-    manager.start()
+    # The server keeps the memory that it frees, so that its page faults are not measured.
+    with patch.dict(os.environ, MIMALLOC_PURGE_DELAY="10000"):
+        manager.start()
     return manager.Server()  # type: ignore[attr-defined]

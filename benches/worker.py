@@ -15,6 +15,8 @@ import tables
 from queries import QUERIES
 
 Job = Callable[[], pl.DataFrame | None]
+# About our sink's pace. A consumer that takes no time would keep Polars' queues empty.
+SINK_ROWS_PER_SECOND = 5e6
 
 
 def ours(order: dict[str, Any]) -> Job:
@@ -35,6 +37,17 @@ def ours(order: dict[str, Any]) -> Job:
             scans()[0].sink_parquet(file := Path(folder) / "out.parquet", compression="lz4")
             return pl.scan_parquet(file).select(pl.len()).collect()
 
+    def to_nowhere() -> pl.DataFrame:
+        heights = []
+
+        def drop(frame: pl.DataFrame) -> None:
+            heights.append(frame.height)
+            time.sleep(frame.height / SINK_ROWS_PER_SECOND)
+
+        files = [tables.tpch("lineitem", "parquet")] * order["repeats"]
+        pl.scan_parquet(files).sink_batches(drop, engine="streaming")
+        return pl.select(len=pl.lit(sum(heights), pl.get_index_type()))
+
     if name in QUERIES:
         # Imports are timed for neither contender. PyODPS loads these when it is imported, and
         # Polars, where they are installed, in its first external scan.
@@ -44,6 +57,8 @@ def ours(order: dict[str, Any]) -> Job:
         return lambda: QUERIES[name].run(*scans()).collect()
     if name == "to_parquet":
         return to_parquet
+    if name == "to_nowhere":
+        return to_nowhere
     if name in ("from_csv", "from_parquet"):
         files = [tables.tpch("lineitem", name.removeprefix("from_"))] * order["repeats"]
         schema = pl.read_parquet_schema(tables.path("lineitem"))

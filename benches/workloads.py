@@ -86,6 +86,7 @@ STREAMING = [
     ("Python: scan to Parquet", "ours", "to_parquet"),
     ("Python: CSV to sink", "ours", "from_csv"),
     ("Python: Parquet to sink", "ours", "from_parquet"),
+    ("Polars alone: Parquet to a consumer that drops the rows", "ours", "to_nowhere"),
     ("Rust: batch iterator", "rust", "iterate"),
     ("Rust: LazyFrame to sink", "rust", "stream"),
 ]
