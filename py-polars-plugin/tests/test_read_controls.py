@@ -172,3 +172,23 @@ def test_a_wrong_option_is_refused_at_the_call(options, text):
 
 def test_words_are_taken_in_any_case():
     read_all(split_mode=" Size ", compression="LZ4", time_unit="US")
+
+
+def test_small_batches_are_joined_unless_their_size_is_stated(emulator):
+    emulator.execute("CREATE TABLE small (id BIGINT) PARTITIONED BY (ds BIGINT)")
+    for day in range(50):
+        emulator.insert("small", pl.DataFrame({"id": [day]}), {"ds": str(day)})
+    joined = ms.scan_maxstorage("small").collect()
+    apart = ms.scan_maxstorage("small", batch_size=1).collect()
+    assert joined.sort("id").rows() == [(day, day) for day in range(50)]
+    assert joined.equals(apart)
+    assert joined.n_chunks() < apart.n_chunks()
+
+
+def test_the_first_pieces_of_a_large_table_are_staggered(emulator):
+    emulator.execute("CREATE TABLE large (id BIGINT)")
+    frame = pl.select(id=pl.int_range(4_000_000))
+    emulator.insert("large", frame)
+    assert ms.scan_maxstorage("large", max_connections=4).collect().equals(frame)
+    reads = sorted(emulator.requests("TableRead"), key=lambda read: int(read.query["Offset"]))
+    assert reads[0].rows < reads[1].rows < reads[2].rows < reads[3].rows == reads[4].rows

@@ -33,6 +33,16 @@ pub(super) enum Piece {
     Whole,
 }
 
+impl Piece {
+    /// What its bytes grow with: the rows of a range.
+    fn extent(&self) -> f64 {
+        match self {
+            Self::Rows(rows) => (rows.end - rows.start) as f64,
+            Self::Split(_) | Self::Whole => 1.0,
+        }
+    }
+}
+
 impl std::fmt::Display for Piece {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -56,8 +66,15 @@ pub(super) struct Arrival {
 /// Running averages over the downloads that have ended.
 #[derive(Clone, Copy)]
 pub(super) struct Typical {
-    pub bytes: f64,
+    bytes: f64,
     seconds: f64,
+    extent: f64,
+}
+
+impl Typical {
+    pub fn bytes_of(&self, piece: &Piece) -> f64 {
+        self.bytes * (piece.extent() / self.extent).max(1.0)
+    }
 }
 
 pub(super) struct Downloader {
@@ -157,7 +174,7 @@ impl Downloader {
         };
         let exceeds = |typical: Typical| {
             let bytes = watch.received.load(Relaxed).max(watch.stated.load(Relaxed));
-            bytes as f64 > OVERSIZED_BYTES.max(typical.bytes * OVERSIZED_FACTOR)
+            bytes as f64 > OVERSIZED_BYTES.max(typical.bytes_of(piece) * OVERSIZED_FACTOR)
         };
         until(|| self.typical().is_some_and(exceeds)).await;
         let step = (rows.end - rows.start).div_ceil(PARTS_OF_OVERSIZED);
@@ -191,12 +208,17 @@ impl Downloader {
         let body = writer.finish();
 
         let seconds = lock(&watch.started).map_or(0.0, |started| started.elapsed().as_secs_f64());
-        let bytes = body.length() as f64;
+        let (bytes, extent) = (body.length() as f64, piece.extent());
         let mut typical = lock(&self.typical);
-        let before = typical.unwrap_or(Typical { bytes, seconds });
+        let before = typical.unwrap_or(Typical {
+            bytes,
+            seconds,
+            extent,
+        });
         *typical = Some(Typical {
             bytes: before.bytes * 0.8 + bytes * 0.2,
             seconds: before.seconds * 0.8 + seconds * 0.2,
+            extent: before.extent * 0.8 + extent * 0.2,
         });
         Ok(body)
     }

@@ -109,16 +109,14 @@ impl Fetch {
             sizing.correct(self.row_bytes.load(Relaxed));
             let (piece, expected) = match &mut rest {
                 Extent::Rows(rows) => {
-                    let piece = take_front(rows, sizing.piece_rows());
+                    let piece = take_front(rows, sizing.next_rows());
                     let bytes = (piece.end - piece.start).saturating_mul(sizing.row_bytes);
                     (Piece::Rows(piece), bytes)
                 }
                 Extent::Splits(splits) => (Piece::Split(take_front(splits, 1).start), PIECE_BYTES),
             };
-            let measured = self
-                .downloader
-                .typical()
-                .map(|typical| typical.bytes as u64);
+            let typical = self.downloader.typical();
+            let measured = typical.map(|typical| typical.bytes_of(&piece) as u64);
             let bytes = measured.unwrap_or(expected / sizing.first_guess_ratio);
             let lease = self.downloader.budget.reserve(bytes as usize).await;
             if line.send(self.start(piece, lease)).is_err() {
@@ -225,6 +223,9 @@ pub(super) struct Sizing {
     stated_rows: Option<u64>,
     /// What compression is taken to divide a piece's bytes by, until a reply has been seen.
     first_guess_ratio: u64,
+    /// The first pieces grow to the full size in this many steps.
+    steps: u64,
+    pieces_cut: u64,
 }
 
 impl Sizing {
@@ -239,20 +240,33 @@ impl Sizing {
         let even_share = rows.saturating_mul(row_bytes) / connections as u64;
         let for_columns = (columns as u64 * BYTES_PER_COLUMN).min(DECODED_WHOLE / 2);
         let fitting = even_share.clamp(SMALLEST_PIECE_BYTES, PIECE_BYTES.max(for_columns));
+        let is_compressed = options.compression != Some(Compression::Uncompressed);
+        let decodes_much = is_compressed && even_share > fitting;
+        let is_stated = options.split_size.is_some() || options.split_rows.is_some();
         Self {
             row_bytes,
             piece_bytes: options.split_size.unwrap_or(fitting),
             stated_rows: options.split_rows,
-            first_guess_ratio: match options.compression {
-                Some(Compression::Uncompressed) => 1,
-                _ => 2,
+            first_guess_ratio: if is_compressed { 2 } else { 1 },
+            steps: if decodes_much && !is_stated {
+                connections as u64
+            } else {
+                1
             },
+            pieces_cut: 0,
         }
     }
 
     pub fn piece_rows(&self) -> u64 {
         let fitting = (self.piece_bytes / self.row_bytes).clamp(1, u32::MAX.into());
         self.stated_rows.unwrap_or(fitting)
+    }
+
+    /// Equal pieces would all arrive at once, and leave the cores idle until then.
+    fn next_rows(&mut self) -> u64 {
+        self.pieces_cut += 1;
+        let step = self.pieces_cut.max(self.steps / 8).min(self.steps);
+        (self.piece_rows() * step).div_ceil(self.steps)
     }
 
     /// Takes the measured size of a row, if the estimate was far off.
