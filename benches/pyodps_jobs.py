@@ -23,7 +23,7 @@ CHOICES = {
     "read": {
         "codec": ["zstd", "lz4", None],
         "threads": [32, 2, 4, 8, 16, 64, 96],
-        "split_mb": [10, 2, 4, 16, 32, 64],
+        "split_mb": [32, 2, 4, 10, 16, 64],
         "batch_rows": [20_000, 4096],
     },
     "write": {
