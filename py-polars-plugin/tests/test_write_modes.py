@@ -274,10 +274,10 @@ def test_buffer_size_sets_the_size_of_requests(emulator):
 
 def test_the_last_requests_of_a_large_frame_are_small(emulator):
     make_ids(emulator)
-    ids(16_000_000).maxstorage.sink("ids", compression="uncompressed", max_connections=1)
+    ids(16_000_000).maxstorage.sink("ids", compression="uncompressed", max_connections=16)
     sizes = [write.bytes_in for write in emulator.requests("TableWrite")]
-    assert max(sizes) > 1_400_000
-    assert max(sizes[-10:]) < 600_000
+    assert max(sizes) > 4_000_000
+    assert sorted(sizes[-20:])[6] < 600_000
 
 
 @pytest.mark.parametrize(

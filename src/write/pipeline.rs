@@ -1,6 +1,7 @@
 //! Rows in, requests out: converted and encoded on the CPU pool, sent on many streams.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
@@ -24,12 +25,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::report::Progress;
 use crate::runtime::{self, compute, cores, lock};
 
-/// Before compression: under a tenth of a second on a metered connection.
-const REQUEST_BYTES: usize = 3 << 19;
+/// Before compression, for all connections together. Where they are few, each round trip costs more.
+const BYTES_IN_FLIGHT: usize = 144 << 20;
+const REQUEST_BYTES: RangeInclusive<usize> = 3 << 19..=8 << 20;
 /// The first requests are smaller, so that a small frame too goes over many connections.
+/// So are the last, which the commit waits for.
 const SMALL_REQUEST_BYTES: usize = 512 << 10;
-/// So are the last, which the commit waits for: none takes more than this share of what is left.
-const LAST_REQUESTS: usize = 48;
 /// Each column of a request has a fixed cost, which those of a wide table must be large enough for.
 const BYTES_PER_COLUMN: usize = 8 << 10;
 /// The streams over which the keys of a table, or of each partition, are spread.
@@ -128,16 +129,23 @@ impl Pipeline {
     fn request_bytes(&self) -> usize {
         let target = self.target();
         let for_columns = target.columns.len() * BYTES_PER_COLUMN;
-        let mut bytes = SMALL_REQUEST_BYTES << (self.chunks_cut / 16).min(8);
+        let connections = match target.streaming {
+            true => 1,
+            false => target.table.client.max_connections(),
+        };
+        let doublings = self.chunks_cut / connections.div_ceil(6);
+        let mut bytes = SMALL_REQUEST_BYTES << doublings.min(8);
         // Where requests wait for each other, more of them would take longer.
         if let Some(rows) = self
             .progress()
             .expected_rows()
             .filter(|_| !target.has_key())
         {
-            bytes = bytes.min(self.chunker.bytes_until(rows) / LAST_REQUESTS);
+            bytes = bytes.min(self.chunker.bytes_until(rows) / connections.div_ceil(2));
         }
-        let fitting = bytes.clamp(SMALL_REQUEST_BYTES, REQUEST_BYTES);
+        let share = BYTES_IN_FLIGHT.min(self.memory_limit * KIB) / connections;
+        let largest = share.clamp(*REQUEST_BYTES.start(), *REQUEST_BYTES.end());
+        let fitting = bytes.clamp(SMALL_REQUEST_BYTES, largest);
         (target.options.buffer_size).unwrap_or(fitting.max(for_columns))
     }
 
