@@ -152,7 +152,8 @@ class _Reading:
                 yield from (batch.select(projection) for batch in batches)
 
         checked = None
-        with closing(ReadAhead(map(stream, slices), pl.thread_pool_size())) as steps:
+        # Two threads for each core, since one often waits for a file or for the GIL.
+        with closing(ReadAhead(map(stream, slices), 2 * pl.thread_pool_size())) as steps:
             for index, batches in steps:
                 if not batches:
                     yield pl.DataFrame(schema=self._schema)
