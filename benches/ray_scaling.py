@@ -21,9 +21,9 @@ from ray_cluster import local_cluster
 from polars_maxstorage.ray import read_maxstorage, write_maxstorage
 from polars_maxstorage.testing import Emulator
 
-ROWS = 4_000_000
+ROWS = 24_000_000
 # Workers, and the connections of each.
-SHAPES = [(1, 1), (2, 1), (4, 1), (8, 1), (8, 2), (8, 4), (8, 8)]
+SHAPES = [(1, 8), (2, 8), (4, 8), (8, 8), (8, 16), (8, 32)]
 TASKS = 8
 # A shorter run is noisy, and is made twice.
 LONG_SECONDS = 5
@@ -70,8 +70,8 @@ def race(emulator: Emulator, workers: int, each: int) -> str:
 
 def main() -> None:
     metered = Emulator(benchmark=True, bytes_per_second=10_000_000, latency_ms=20)
-    # More slots than cores, since a worker with one connection mostly waits.
-    with metered as emulator, local_cluster(cpus=TASKS):
+    # More slots than cores, since a worker with few connections mostly waits.
+    with metered as emulator, local_cluster(cpus=TASKS, store_bytes=6 << 30):
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         for name in ("source", "target"):
             columns = "id BIGINT, user BIGINT, x DOUBLE, y DOUBLE, z DOUBLE, page STRING"

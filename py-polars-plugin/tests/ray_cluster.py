@@ -24,7 +24,7 @@ Path(HOME.name, "ray_bootstrap_config.yaml").write_text("provider: {type: local}
 
 
 @contextmanager
-def local_cluster(cpus):
+def local_cluster(cpus, store_bytes=2 << 30):
     """Gives the folder of its logs."""
     assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before this module"
     with mock.patch.dict(os.environ, HOME=HOME.name):
@@ -33,7 +33,7 @@ def local_cluster(cpus):
             num_cpus=cpus,
             num_gpus=0,
             resources={"TPU": 0},
-            object_store_memory=2 << 30,
+            object_store_memory=store_bytes,
             include_dashboard=False,
             log_to_driver=False,
             _node_ip_address="127.0.0.1",
