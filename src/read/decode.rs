@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 
@@ -16,9 +16,10 @@ use super::scan::ScanDefinition;
 use crate::catalog::partition::typed_values;
 use crate::error::{Error, ErrorKind, Result};
 use crate::types::Column;
+use crate::types::size::join_if_small;
 
 /// Smaller batches, as small partitions give, cost more to hand over one by one than to join.
-const SMALL_BATCH_BYTES: u64 = 128 << 10;
+const SMALL_BATCH_BYTES: usize = 128 << 10;
 
 pub(super) struct Decoder {
     definition: Arc<ScanDefinition>,
@@ -102,16 +103,11 @@ impl Decoder {
         let messages = &stream.batches[batches];
         let decoded = messages.iter().map(decode).collect::<Result<Vec<_>>>()?;
         let options = &self.definition.options;
-        let is_size_stated = options.batch_size.is_some() || options.batch_bytes.is_some();
-        let bytes: u64 = messages.iter().map(|message| message.bytes).sum();
-        match &decoded[..] {
-            [first, _, ..]
-                if !is_size_stated && bytes < SMALL_BATCH_BYTES * decoded.len() as u64 =>
-            {
-                Ok(vec![concat_batches(first.schema_ref(), &decoded)?])
-            }
-            _ => Ok(decoded),
+        if options.batch_size.is_some() || options.batch_bytes.is_some() {
+            return Ok(decoded);
         }
+        let bytes: u64 = messages.iter().map(|message| message.bytes).sum();
+        Ok(join_if_small(decoded, bytes as usize, SMALL_BATCH_BYTES)?)
     }
 
     fn system_name(&self, column: &Column) -> Option<&'static str> {

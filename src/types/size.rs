@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::concat_batches;
 use arrow::datatypes::DataType;
+use arrow::error::ArrowError;
 
 use super::ColumnType;
 use super::column_type::WireUnits;
@@ -30,6 +32,18 @@ pub(crate) fn sampled_row_bytes(batch: &RecordBatch) -> usize {
         .sum::<usize>()
         / count)
         .max(1)
+}
+
+/// `batches`, which take `bytes` in all, as one batch if on average they are below `small`.
+pub(crate) fn join_if_small(
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    small: usize,
+) -> Result<Vec<RecordBatch>, ArrowError> {
+    if batches.len() > 1 && bytes / batches.len() < small {
+        return Ok(vec![concat_batches(batches[0].schema_ref(), &batches)?]);
+    }
+    Ok(batches)
 }
 
 fn array_bytes(array: &dyn Array, rows: Range<usize>) -> usize {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::ipc::{CompressionType, MetadataVersion};
@@ -14,7 +13,7 @@ use super::target::{OPERATION, Target};
 use crate::client::write_api::{TypeInfo, WriteSchema};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Compression;
-use crate::types::size::batch_bytes;
+use crate::types::size::{batch_bytes, join_if_small};
 
 /// Smaller batches are joined before they are encoded, since each is compressed on its own.
 const SMALL_BATCH_BYTES: usize = 256 << 10;
@@ -92,14 +91,12 @@ impl Layout {
                 .map(|(position, _)| batch.column(*position).clone());
             RecordBatch::try_new(self.schema.clone(), arrays.collect())
         };
-        let mut batches = batches.iter().map(arrange).collect::<Result<Vec<_>, _>>()?;
+        let batches = batches.iter().map(arrange).collect::<Result<Vec<_>, _>>()?;
         let bytes: usize = batches
             .iter()
             .map(|batch| batch_bytes(batch, 0..batch.num_rows()))
             .sum();
-        if batches.len() > 1 && bytes / batches.len() < SMALL_BATCH_BYTES {
-            batches = vec![concat_batches(&self.schema, &batches)?];
-        }
+        let batches = join_if_small(batches, bytes, SMALL_BATCH_BYTES)?;
         encode_stream(&self.schema, &batches, compression, bytes)
     }
 }

@@ -299,19 +299,14 @@ impl Pipeline {
     async fn reserve(&mut self, bytes: usize) -> Result<OwnedSemaphorePermit> {
         // A longer line would only hold memory, but a streaming writer is promised its buffer.
         let most_uploads = self.target().table.client.max_connections() + cores() * 2;
-        while !self.target().streaming
-            && self.uploads.len() >= most_uploads
-            && let Some(ended) = self.uploads.join_next().await
-        {
-            ended.map_err(Error::local)??;
-        }
         let size = bytes.div_ceil(KIB).min(self.memory_limit) as u32;
         let mut reserved = std::pin::pin!(self.memory.clone().acquire_many_owned(size));
         loop {
+            let has_place = self.target().streaming || self.uploads.len() < most_uploads;
             tokio::select! {
                 biased;
                 Some(ended) = self.uploads.join_next() => ended.map_err(Error::local)??,
-                permit = &mut reserved => return permit.map_err(Error::local),
+                permit = &mut reserved, if has_place => return permit.map_err(Error::local),
             }
         }
     }
