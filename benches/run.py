@@ -77,7 +77,7 @@ class Bench:
             # Its documented recipe waits on the link, and takes the same long time in every run.
             count = 1 if label == "documented" and work.link == METERED else runs
             taken[label] = [
-                self.run(work, contender, settings, warm_bytes=2 * int(first["peak"]))[0]
+                self.run(work, contender, settings, warm_bytes=_warm_bytes(first))[0]
                 for _ in range(count)
             ]
         return {
@@ -94,7 +94,7 @@ class Bench:
 
         def seconds(settings: dict[str, Any]) -> float:
             first = self.run(work, "pyodps", settings)[0]
-            second = self.run(work, "pyodps", settings, warm_bytes=2 * int(first["peak"]))[0]
+            second = self.run(work, "pyodps", settings, warm_bytes=_warm_bytes(first))[0]
             return min(first["wall"], second["wall"])
 
         fastest = seconds(best)
@@ -124,6 +124,10 @@ class Bench:
         if not is_right():
             raise SystemExit(f"{name} gave a wrong result")
         return measures
+
+
+def _warm_bytes(earlier: Measures) -> int:
+    return 2 * int(earlier["peak"])
 
 
 def _run_when_ready(command: list[Any], warm_bytes: int) -> list[str]:

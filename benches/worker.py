@@ -32,6 +32,9 @@ def ours(order: dict[str, Any]) -> Job:
         mode = {"dynamic": "append", "upsert": "upsert"}.get(name, "overwrite")
         ms.sink_maxstorage(frame, order["target"], mode=mode, **options)
 
+    def files(form: str) -> list[Path]:
+        return [tables.tpch("lineitem", form)] * order["repeats"]
+
     def to_parquet() -> pl.DataFrame:
         with tempfile.TemporaryDirectory(dir=tables.CACHE) as folder:
             scans()[0].sink_parquet(file := Path(folder) / "out.parquet", compression="lz4")
@@ -44,8 +47,7 @@ def ours(order: dict[str, Any]) -> Job:
             heights.append(frame.height)
             time.sleep(frame.height / SINK_ROWS_PER_SECOND)
 
-        files = [tables.tpch("lineitem", "parquet")] * order["repeats"]
-        pl.scan_parquet(files).sink_batches(drop, engine="streaming")
+        pl.scan_parquet(files("parquet")).sink_batches(drop, engine="streaming")
         return pl.select(len=pl.lit(sum(heights), pl.get_index_type()))
 
     if name in QUERIES:
@@ -60,9 +62,9 @@ def ours(order: dict[str, Any]) -> Job:
     if name == "to_nowhere":
         return to_nowhere
     if name in ("from_csv", "from_parquet"):
-        files = [tables.tpch("lineitem", name.removeprefix("from_"))] * order["repeats"]
+        paths = files(name.removeprefix("from_"))
         schema = pl.read_parquet_schema(tables.path("lineitem"))
-        query = pl.scan_csv(files, schema=schema) if name == "from_csv" else pl.scan_parquet(files)
+        query = pl.scan_csv(paths, schema=schema) if name == "from_csv" else pl.scan_parquet(paths)
         return lambda: sink(query)
     frame = tables.load(sources[0])
     return lambda: sink(frame)
