@@ -11,6 +11,7 @@ mod pipeline;
 mod router;
 mod sessions;
 mod shared_session;
+mod sizing;
 mod stream;
 mod stream_writer;
 mod target;

@@ -1,7 +1,6 @@
 //! Rows in, requests out: converted and encoded on the CPU pool, sent on many streams.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex};
 
 use arrow::array::RecordBatch;
@@ -17,6 +16,7 @@ use super::mapping::Mapping;
 use super::options::WriteResult;
 use super::router::{LaneId, Part, Router};
 use super::sessions::{Naming, Session, Sessions};
+use super::sizing::Sizing;
 use super::stream::Stream;
 use super::target::Target;
 use super::upload::{KIB, Shared, Upload};
@@ -25,14 +25,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::report::Progress;
 use crate::runtime::{self, compute, cores, lock};
 
-/// Before compression, for all connections together. Where they are few, each round trip costs more.
-const BYTES_IN_FLIGHT: usize = 144 << 20;
-const REQUEST_BYTES: RangeInclusive<usize> = 3 << 19..=8 << 20;
-/// The first requests are smaller, so that a small frame too goes over many connections.
-/// So are the last, which the commit waits for.
-const SMALL_REQUEST_BYTES: usize = 512 << 10;
-/// Each column of a request has a fixed cost, which those of a wide table must be large enough for.
-const BYTES_PER_COLUMN: usize = 8 << 10;
 /// The streams over which the keys of a table, or of each partition, are spread.
 const KEY_SHARDS: usize = 32;
 const KEY_SHARDS_PER_PARTITION: usize = 8;
@@ -40,7 +32,7 @@ const KEY_SHARDS_PER_PARTITION: usize = 8;
 pub(super) struct Pipeline {
     shared: Arc<Shared>,
     chunker: Chunker,
-    chunks_cut: usize,
+    sizing: Sizing,
     /// Settled by the first chunk.
     shards: Option<usize>,
     converting: FuturesOrdered<BoxFuture<'static, Result<Vec<Part>>>>,
@@ -85,9 +77,9 @@ impl Pipeline {
             shared.session(LaneId::default()).await?;
         }
         Ok(Self {
+            sizing: Sizing::new(&shared.target),
             shared,
             chunker: Chunker::default(),
-            chunks_cut: 0,
             shards: None,
             converting: FuturesOrdered::new(),
             lanes: HashMap::new(),
@@ -127,26 +119,8 @@ impl Pipeline {
     }
 
     fn request_bytes(&self) -> usize {
-        let target = self.target();
-        let for_columns = target.columns.len() * BYTES_PER_COLUMN;
-        let connections = match target.streaming {
-            true => 1,
-            false => target.table.client.max_connections(),
-        };
-        let doublings = self.chunks_cut / connections.div_ceil(6);
-        let mut bytes = SMALL_REQUEST_BYTES << doublings.min(8);
-        // Where requests wait for each other, more of them would take longer.
-        if let Some(rows) = self
-            .progress()
-            .expected_rows()
-            .filter(|_| !target.has_key())
-        {
-            bytes = bytes.min(self.chunker.bytes_until(rows) / connections.div_ceil(2));
-        }
-        let share = BYTES_IN_FLIGHT.min(self.memory_limit * KIB) / connections;
-        let largest = share.clamp(*REQUEST_BYTES.start(), *REQUEST_BYTES.end());
-        let fitting = bytes.clamp(SMALL_REQUEST_BYTES, largest);
-        (target.options.buffer_size).unwrap_or(fitting.max(for_columns))
+        let rows = self.progress().expected_rows();
+        (self.sizing).request_bytes(rows.map(|rows| self.chunker.bytes_until(rows)))
     }
 
     /// Takes rows, and waits only while the buffers are full.
@@ -194,7 +168,7 @@ impl Pipeline {
         let shards = *self.shards.get_or_insert(spread);
         let limit = self.request_bytes() / 2 * 3;
         let (shared, mapping) = (self.shared.clone(), mapping.clone());
-        self.chunks_cut += 1;
+        self.sizing.count_chunk();
         self.converting.push_back(runtime::spawn(compute(move || {
             let (mut parts, mut first_row) = (Vec::new(), chunk.first_row);
             for slice in chunk
@@ -225,6 +199,7 @@ impl Pipeline {
     /// Puts converted rows in their lanes. With `auto_send`, full lanes go out.
     pub async fn accept(&mut self, parts: Vec<Part>, auto_send: bool) -> Result<()> {
         let request_bytes = self.request_bytes();
+        let lanes: Vec<LaneId> = parts.iter().map(|part| part.lane).collect();
         for Part {
             lane: id,
             batch,
@@ -240,7 +215,10 @@ impl Pipeline {
             lane.batches.push(batch);
             lane.bytes += bytes;
             self.waiting_bytes += bytes;
-            if auto_send && lane.bytes >= request_bytes / 5 * 2 {
+        }
+        // Only now, so that a chunk which spans batches is still one request.
+        for id in lanes {
+            if auto_send && self.lanes[&id].bytes >= request_bytes / 5 * 2 {
                 self.send(id).await?;
             }
         }
