@@ -14,34 +14,51 @@ const INLINE: usize = 12;
 
 /// Views of `array`'s values, which share its bytes.
 pub(super) fn to_views(array: &BinaryArray, trim_padding: bool) -> BinaryViewArray {
-    let data = array.value_data();
-    let mut uses_data = false;
-    let views = array.value_offsets().windows(2).map(|bounds| {
-        let (start, mut end) = (bounds[0] as usize, bounds[1] as usize);
-        while trim_padding && end > start && data[end - 1] == b' ' {
-            end -= 1;
-        }
-        let length = end - start;
-        uses_data |= length > INLINE;
-        match data[start..].first_chunk::<16>() {
-            Some(bytes) if length <= INLINE => {
-                let mask = (1u128 << (8 * length)) - 1;
-                (u128::from_le_bytes(*bytes) & mask) << 32 | length as u128
-            }
-            Some(bytes) => {
-                let prefix = u128::from(u128::from_le_bytes(*bytes) as u32);
-                (start as u128) << 96 | prefix << 32 | length as u128
-            }
-            None => arrow::array::make_view(&data[start..end], 0, start as u32),
-        }
-    });
-    let views: Vec<u128> = views.collect();
-    let buffers: Vec<Buffer> = uses_data
+    let (data, offsets) = (array.value_data(), array.value_offsets());
+    let bounds = offsets.iter().zip(&offsets[1..]);
+    let longest = bounds
+        .clone()
+        .fold(0, |longest, (start, end)| longest.max(end - start)) as usize;
+    let ranges = bounds.map(|(start, end)| (*start as u32 as usize, *end as u32 as usize));
+    let view = move |(start, end)| view_of(data, start, end - start);
+    let without_padding = |(start, end): (usize, usize)| {
+        let last = data[start..end].iter().rposition(|byte| *byte != b' ');
+        (start, last.map_or(start, |last| start + last + 1))
+    };
+    let views: Vec<u128> = match trim_padding {
+        true => ranges.map(without_padding).map(view).collect(),
+        false => ranges.map(view).collect(),
+    };
+    let buffers: Vec<Buffer> = (longest > INLINE)
         .then(|| array.values().clone())
         .into_iter()
         .collect();
-    // SAFETY: each view was made from a range of buffer 0 that slicing has checked.
+    // SAFETY: each view was made from a range of buffer 0 within the array's valid offsets.
     unsafe { BinaryViewArray::new_unchecked(views.into(), buffers.into(), array.nulls().cloned()) }
+}
+
+/// The view of `length` bytes from `start`. It has no branch on the length, which is unpredictable.
+#[inline]
+fn view_of(data: &[u8], start: usize, length: usize) -> u128 {
+    /// By length: the bits of the view's first and second half that hold text, and the offset.
+    const MASKS: [[u64; 3]; INLINE + 2] = {
+        let mut masks = [[!0 << 32, 0, !0]; INLINE + 2];
+        let mut length = 0;
+        while length <= INLINE {
+            let text = ((1u128 << (8 * length)) - 1) << 32;
+            masks[length] = [text as u64, (text >> 64) as u64, 0];
+            length += 1;
+        }
+        masks
+    };
+    let Some(bytes) = data.get(start..start + 16).and_then(<[u8]>::first_chunk) else {
+        return arrow::array::make_view(&data[start..start + length], 0, start as u32);
+    };
+    let text = u128::from_le_bytes(*bytes) << 32;
+    let [first, second, offset] = MASKS[length.min(INLINE + 1)];
+    let first = text as u64 & first | length as u64;
+    let second = (text >> 64) as u64 & second | (start as u64) << 32 & offset;
+    u128::from(second) << 64 | u128::from(first)
 }
 
 /// As [`to_views`], for values that must be UTF-8.
