@@ -26,8 +26,8 @@ without_exactly_once_offset() {
 }
 
 without_end_marker_check() {
-    replace src/read/ipc.rs 'body.read(position..position + 8)?.ok_or_else(cut_short)?' \
-        'body.read(position..position + 8)?.unwrap_or(Buffer::from([255u8, 255, 255, 255, 0, 0, 0, 0]))'
+    replace src/read/ipc.rs '|range| body.read(range))?.ok_or_else(cut_short)?' \
+        '|range| body.read(range))?.unwrap_or((Buffer::default(), 0..0))'
 }
 
 for mutation in without_exactly_once_offset without_end_marker_check; do

@@ -21,6 +21,7 @@ import polars_maxstorage as ms
 
 ZONE = "Asia/Shanghai"
 EXAMPLES = 100
+OTHER_FILTERINGS = ["blocks", "ignore", "refuse"]
 
 
 class Kind(NamedTuple):
@@ -195,7 +196,7 @@ def run(steps, frame, **options):
 
 @pytest.mark.parametrize(
     "filtering",
-    ["exact", *(pytest.param(way, marks=pytest.mark.slow) for way in ("blocks", "refuse"))],
+    ["exact", *(pytest.param(way, marks=pytest.mark.slow) for way in OTHER_FILTERINGS)],
 )
 @pytest.mark.parametrize("keys", [[], ["ds", "hh"]], ids=["plain", "partitioned"])
 def test_a_scan_agrees_with_memory(emulator, filtering, keys):
@@ -233,15 +234,17 @@ def test_a_scan_agrees_with_memory(emulator, filtering, keys):
     if filtering == "refuse":
         assert seen["refused"] == seen["filtered"], seen
     else:
-        assert seen["saved"] > seen["filtered"] / 4, seen
+        assert seen["saved"] > seen["filtered"] / 4 or filtering == "ignore", seen
         assert seen["refused"] == 0
 
 
+@pytest.mark.parametrize("filtering", ["exact", "ignore"])
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.sql)
-def test_single_comparisons_of_each_type_agree_with_memory(emulator, kind):
+def test_single_comparisons_of_each_type_agree_with_memory(emulator, kind, filtering):
     """Many tests over one table, evenly spread, which reaches more literals than the above."""
-    emulator.configure(filtering="exact")
-    frame = pl.Series("c0", [*kind.values, None], kind.dtype).to_frame()
+    emulator.configure(filtering=filtering)
+    # Where the service drops nothing, we do, once fewer than half of the rows match.
+    frame = pl.Series("c0", [*kind.values, *[None] * 20], kind.dtype).to_frame()
     store(emulator, {"c0": kind}, frame)
     scan, pick = ms.scan_maxstorage("t"), random.Random(kind.sql).choice
     views = [*kind.views, *[lambda column: column] * (len(kind.views) + 1)]

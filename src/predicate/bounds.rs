@@ -12,19 +12,32 @@ const GREATEST_SCALE: i8 = 18;
 /// More than a cast to a 64-bit float can move a number, relative to its size.
 const CAST_ERROR: f64 = 1e-12;
 
-/// A literal in the column's own type.
+/// A value of a column's own type.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Bound {
+    /// A number has the column's scale.
+    pub value: Literal,
+    /// As the service reads it.
+    pub text: String,
+}
+
+/// Where a literal lies among the values of a column.
 #[derive(Debug, PartialEq)]
 pub(super) enum Bounds {
-    /// The service reads this text as the same value. If `ordered`, it also sorts as Polars does.
-    Exact { text: String, ordered: bool },
+    /// The same value. If `ordered`, the service also sorts it as Polars does.
+    Exact { bound: Bound, ordered: bool },
     /// Values below `low` are less than the literal, and values above `high` are greater.
-    Between { low: String, high: String },
+    Between { low: Bound, high: Bound },
 }
 
 /// `None` where the service's reading is in doubt, or the cast may change the outcome.
 pub(super) fn bounds(column: &ColumnType, cast: Option<Cast>, literal: &Literal) -> Option<Bounds> {
     use ColumnType as T;
-    let exact = |text, ordered| Some(Bounds::Exact { text, ordered });
+    let exact = |text, ordered| {
+        let value = literal.clone();
+        let bound = Bound { value, text };
+        Some(Bounds::Exact { bound, ordered })
+    };
     match (column, cast, literal) {
         (T::Boolean, None, Literal::Boolean(value)) => exact(value.to_string(), false),
         // Below the surrogates, UTF-8 and UTF-16 sort alike.
@@ -32,12 +45,12 @@ pub(super) fn bounds(column: &ColumnType, cast: Option<Cast>, literal: &Literal)
             exact(quote(text)?, text.chars().all(|c| u32::from(c) < 0xD800))
         }
         (T::Double, None | Some(Cast::Double), Literal::Float(value)) if value.is_normal() => {
-            exact(float_text(*value)?, true)
+            exact(float_bound(*value)?.text, true)
         }
         // The service may compare in either width, and may tell the two zeros apart.
         (T::Double | T::Float, None | Some(Cast::Double), Literal::Float(value)) => {
             let margin = (value.abs() * 1e-6).max(1e-30);
-            between(float_text(value - margin), float_text(value + margin))
+            between(float_bound(value - margin), float_bound(value + margin))
         }
         (
             T::Date | T::Datetime | T::Timestamp | T::TimestampNtz,
@@ -48,15 +61,15 @@ pub(super) fn bounds(column: &ColumnType, cast: Option<Cast>, literal: &Literal)
             let margin = i128::from(NANOS_PER_DAY) * if cast.is_some() { 3 } else { 1 };
             let last_moment = nanos.saturating_add(margin + i128::from(NANOS_PER_SECOND) - 1);
             between(
-                time_text(column, nanos.saturating_sub(margin)),
-                time_text(column, last_moment),
+                time_bound(column, nanos.saturating_sub(margin)),
+                time_bound(column, last_moment),
             )
         }
         _ => number_bounds(column, cast, literal),
     }
 }
 
-fn between(low: Option<String>, high: Option<String>) -> Option<Bounds> {
+fn between(low: Option<Bound>, high: Option<Bound>) -> Option<Bounds> {
     Some(Bounds::Between {
         low: low?,
         high: high?,
@@ -102,16 +115,19 @@ fn number_bounds(column: &ColumnType, cast: Option<Cast>, literal: &Literal) -> 
         Some(bits) => 1u128 << (bits - 1),
         None => 10u128.pow((whole_digits + scale) as u32),
     };
-    let text = |digits: i128| {
-        (digits.unsigned_abs() < limit).then(|| decimal_text(digits, scale as usize))
+    let bound = |digits: i128| {
+        (digits.unsigned_abs() < limit).then(|| Bound {
+            value: Literal::Number(digits, scale as u8),
+            text: decimal_text(digits, scale as usize),
+        })
     };
     if low == high && keeps_values {
-        return text(low).map(|text| Bounds::Exact {
-            text,
+        return bound(low).map(|bound| Bounds::Exact {
+            bound,
             ordered: true,
         });
     }
-    between(text(low), text(high))
+    between(bound(low), bound(high))
 }
 
 /// The nearest numbers at scale `to`, below and above.
@@ -133,12 +149,16 @@ fn decimal_text(digits: i128, scale: usize) -> String {
 }
 
 /// As Java prints a double: `1.5`, `1.0E20`.
-fn float_text(value: f64) -> Option<String> {
+fn float_bound(value: f64) -> Option<Bound> {
     let text = format!("{value:?}");
-    value.is_finite().then(|| match text.split_once('e') {
+    let text = match text.split_once('e') {
         Some((digits, exponent)) if digits.contains('.') => format!("{digits}E{exponent}"),
         Some((digits, exponent)) => format!("{digits}.0E{exponent}"),
-        None => text.clone(),
+        None => text,
+    };
+    value.is_finite().then_some(Bound {
+        value: Literal::Float(value),
+        text,
     })
 }
 
@@ -150,7 +170,7 @@ fn quote(text: &str) -> Option<String> {
 }
 
 /// The time rounded down to a second, or a day for DATE, and kept within the service's years.
-fn time_text(column: &ColumnType, nanos: i128) -> Option<String> {
+fn time_bound(column: &ColumnType, nanos: i128) -> Option<Bound> {
     let seconds = i64::try_from(nanos.div_euclid(NANOS_PER_SECOND.into())).ok()?;
     if !SERVICE_DAYS.contains(&seconds.div_euclid(86_400)) {
         return None;
@@ -161,8 +181,9 @@ fn time_text(column: &ColumnType, nanos: i128) -> Option<String> {
         "%Y-%m-%d %H:%M:%S"
     };
     let keyword = column.to_string().to_ascii_uppercase();
-    Some(format!(
-        "{keyword}'{}'",
-        DateTime::from_timestamp(seconds, 0)?.format(format)
-    ))
+    let shown = DateTime::from_timestamp(seconds, 0)?.format(format);
+    Some(Bound {
+        value: Literal::Time(nanos),
+        text: format!("{keyword}'{shown}'"),
+    })
 }

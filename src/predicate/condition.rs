@@ -1,6 +1,7 @@
 //! A filter in the service's own language, without negation.
 
-use super::Comparison;
+use super::bounds::Bound;
+use super::{Comparison, Operand};
 use crate::types::column_type::quote_identifier;
 
 /// Longer filters are shortened, since the service's limit is not known.
@@ -11,26 +12,50 @@ pub(crate) enum Condition {
     /// Says nothing: any row may match.
     Always,
     Never,
-    Test(String),
+    /// Of the column with this name.
+    Test(String, Test),
     And(Vec<Condition>),
     Or(Vec<Condition>),
 }
 
-impl Condition {
-    pub(super) fn test(column: &str, test: impl std::fmt::Display) -> Self {
-        Self::Test(format!("{} {test}", quote_identifier(column)))
-    }
+/// What is asked of a column.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Test {
+    Compare(Comparison, Bound),
+    IsNull(bool),
+    In(Vec<Bound>),
+    NotIn(Vec<Bound>),
+}
 
-    pub(super) fn compare(column: &str, operator: Comparison, literal: &str) -> Self {
-        let symbol = match operator {
-            Comparison::Eq => "=",
-            Comparison::NotEq => "!=",
-            Comparison::Lt => "<",
-            Comparison::LtEq => "<=",
-            Comparison::Gt => ">",
-            Comparison::GtEq => ">=",
+impl Test {
+    fn text(&self) -> String {
+        let listed = |bounds: &[Bound]| {
+            let texts: Vec<&str> = bounds.iter().map(|bound| bound.text.as_str()).collect();
+            texts.join(", ")
         };
-        Self::test(column, format_args!("{symbol} {literal}"))
+        match self {
+            Self::Compare(operator, bound) => {
+                let symbol = match operator {
+                    Comparison::Eq => "=",
+                    Comparison::NotEq => "!=",
+                    Comparison::Lt => "<",
+                    Comparison::LtEq => "<=",
+                    Comparison::Gt => ">",
+                    Comparison::GtEq => ">=",
+                };
+                format!("{symbol} {}", bound.text)
+            }
+            Self::IsNull(true) => "is null".into(),
+            Self::IsNull(false) => "is not null".into(),
+            Self::In(bounds) => format!("in ({})", listed(bounds)),
+            Self::NotIn(bounds) => format!("not in ({})", listed(bounds)),
+        }
+    }
+}
+
+impl Condition {
+    pub(super) fn test(operand: &Operand, test: Test) -> Self {
+        Self::Test(operand.column.clone(), test)
     }
 
     /// A conjunction may lose an operand that says nothing.
@@ -85,7 +110,7 @@ impl Condition {
         };
         match self {
             Self::Always | Self::Never => String::new(),
-            Self::Test(text) => text.clone(),
+            Self::Test(column, test) => format!("{} {}", quote_identifier(column), test.text()),
             Self::And(operands) => joined(operands, " and "),
             Self::Or(operands) => joined(operands, " or "),
         }

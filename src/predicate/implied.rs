@@ -6,7 +6,8 @@
 
 use std::collections::HashSet;
 
-use super::bounds::{Bounds, bounds};
+use super::bounds::{Bound, Bounds, bounds};
+use super::condition::Test;
 use super::{Comparison, Condition, Literal, Operand, Predicate};
 use crate::types::ColumnType;
 
@@ -147,21 +148,21 @@ impl<'a> Rules<'a> {
 
     fn compare(&self, operand: &Operand, operator: Comparison, literal: &Literal) -> Condition {
         use Comparison::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-        let test = |operator, text: &str| Condition::compare(&operand.column, operator, text);
+        let test = |operator, bound| Condition::test(operand, Test::Compare(operator, bound));
         match (self.bounds(operand, literal), operator) {
             (_, Gt | GtEq | NotEq) if self.may_hide_nan(operand) => Condition::Always,
-            (Some(Bounds::Exact { text, .. }), Eq | NotEq)
+            (Some(Bounds::Exact { bound, .. }), Eq | NotEq)
             | (
                 Some(Bounds::Exact {
-                    text,
+                    bound,
                     ordered: true,
                 }),
                 _,
-            ) => test(operator, &text),
-            (Some(Bounds::Between { low, .. }), Gt | GtEq) => test(GtEq, &low),
-            (Some(Bounds::Between { high, .. }), Lt | LtEq) => test(LtEq, &high),
+            ) => test(operator, bound),
+            (Some(Bounds::Between { low, .. }), Gt | GtEq) => test(GtEq, low),
+            (Some(Bounds::Between { high, .. }), Lt | LtEq) => test(LtEq, high),
             (Some(Bounds::Between { low, high }), Eq) => {
-                Condition::all([test(GtEq, &low), test(LtEq, &high)])
+                Condition::all([test(GtEq, low), test(LtEq, high)])
             }
             _ => Condition::Always,
         }
@@ -177,26 +178,24 @@ impl<'a> Rules<'a> {
             Some(T::IntervalDayTime | T::IntervalYearMonth | T::Unknown(_)) => Condition::Always,
             // A cast may make nulls, but removes none.
             _ if is_null && operand.cast.is_some() => Condition::Always,
-            _ => Condition::test(
-                &operand.column,
-                if is_null { "is null" } else { "is not null" },
-            ),
+            _ => Condition::test(operand, Test::IsNull(is_null)),
         }
     }
 
     fn membership(&self, operand: &'a Operand, values: &[&Literal], negated: bool) -> Condition {
-        let exact_text = |value: &&Literal| match self.bounds(operand, value)? {
-            Bounds::Exact { text, .. } => Some(text),
+        let exact = |value: &&Literal| match self.bounds(operand, value)? {
+            Bounds::Exact { bound, .. } => Some(bound),
             Bounds::Between { .. } => None,
         };
-        let texts = (values.len() <= LONGEST_LIST).then(|| values.iter().map(exact_text).collect());
-        let list = texts.flatten().map(|texts: Vec<String>| texts.join(", "));
-        let list = list.filter(|list| list.len() <= LONGEST_LIST_BYTES);
+        let list = (values.len() <= LONGEST_LIST).then(|| values.iter().map(exact).collect());
+        let list = list.flatten().filter(|list: &Vec<Bound>| {
+            list.iter().map(|bound| bound.text.len() + 2).sum::<usize>() <= LONGEST_LIST_BYTES
+        });
         match (list, negated) {
             (_, false) if values.is_empty() => Condition::Never,
-            (Some(list), false) => Condition::test(&operand.column, format_args!("in ({list})")),
+            (Some(list), false) => Condition::test(operand, Test::In(list)),
             (Some(list), true) if !values.is_empty() && !self.may_hide_nan(operand) => {
-                Condition::test(&operand.column, format_args!("not in ({list})"))
+                Condition::test(operand, Test::NotIn(list))
             }
             (None, false) => self.span(operand, values).unwrap_or(Condition::Always),
             _ => Condition::Always,

@@ -6,6 +6,7 @@
 mod bounds;
 mod condition;
 mod implied;
+mod sieve;
 
 pub(crate) use condition::Condition;
 pub(crate) use implied::{implied, required_text};

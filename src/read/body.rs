@@ -47,6 +47,12 @@ impl Budget {
         lease
     }
 
+    /// Room for what can be done without. An eighth is kept back for downloads that grow.
+    pub fn spare(self: &Arc<Self>, bytes: usize) -> Option<Lease> {
+        let mut lease = self.empty_lease();
+        lease.grow(bytes, self.limit / 8 * 7).then_some(lease)
+    }
+
     pub fn empty_lease(self: &Arc<Self>) -> Lease {
         Lease {
             budget: self.clone(),
@@ -127,6 +133,11 @@ impl BodyWriter {
             file.write_all(bytes)
         };
         spill().map_err(spill_failed)
+    }
+
+    /// What has arrived; nothing once that is in a file.
+    pub fn in_memory(&self) -> &[u8] {
+        &self.memory
     }
 
     pub fn finish(mut self) -> Body {

@@ -4,6 +4,7 @@ use super::ScanOptions;
 use super::scope::Scope;
 use crate::catalog::Table;
 use crate::error::Error;
+use crate::predicate::Condition;
 use crate::runtime::Call;
 
 impl Table {
@@ -28,7 +29,7 @@ impl Table {
             let scope = Scope {
                 table: self.clone(),
                 partitions: None,
-                filter: String::new(),
+                condition: Condition::Always,
             };
             let version = run.open(&scope, &[]).await?.latest_version;
             (version.and_then(|version| version.try_into().ok())).ok_or_else(|| {

@@ -15,6 +15,7 @@ use super::nanoseconds;
 use super::scan::ScanDefinition;
 use crate::catalog::partition::typed_values;
 use crate::error::{Error, ErrorKind, Result};
+use crate::predicate::Condition;
 use crate::types::Column;
 use crate::types::size::join_if_small;
 
@@ -30,6 +31,8 @@ pub(super) struct Decoder {
     partition_filter: Option<PartitionFilter>,
     /// Whether nanoseconds come unchecked, so that wrapped values must be looked for.
     looks_for_wrapping: bool,
+    /// Rows that fail it may be dropped.
+    pub condition: Condition,
 }
 
 /// Keeps the rows of certain partitions, when the session had to cover more.
@@ -60,6 +63,7 @@ impl Decoder {
             wanted: wanted.len(),
             partition_filter,
             looks_for_wrapping,
+            condition: Condition::Always,
         })
     }
 
@@ -98,16 +102,21 @@ impl Decoder {
             let arrays = arrays
                 .enumerate()
                 .map(|(index, array)| self.convert(index, array));
-            self.assemble(arrays.collect::<Result<_>>()?, batch.num_rows())
+            let batch = self.assemble(arrays.collect::<Result<_>>()?, batch.num_rows())?;
+            Ok(self.condition.sieve(batch)?)
         };
-        let messages = &stream.batches[batches];
-        let decoded = messages.iter().map(decode).collect::<Result<Vec<_>>>()?;
+        stream.batches[batches].iter().map(decode).collect()
+    }
+
+    /// Batches from `stream` as one, if they are small and no size was asked for.
+    pub fn join(&self, stream: &IpcStream, decoded: Vec<RecordBatch>) -> Result<Vec<RecordBatch>> {
         let options = &self.definition.options;
         if options.batch_size.is_some() || options.batch_bytes.is_some() {
             return Ok(decoded);
         }
-        let bytes: u64 = messages.iter().map(|message| message.bytes).sum();
-        Ok(join_if_small(decoded, bytes as usize, SMALL_BATCH_BYTES)?)
+        let rows: usize = decoded.iter().map(RecordBatch::num_rows).sum();
+        let bytes = rows * stream.bytes().div_ceil(stream.rows().max(1)) as usize;
+        Ok(join_if_small(decoded, bytes, SMALL_BATCH_BYTES)?)
     }
 
     fn system_name(&self, column: &Column) -> Option<&'static str> {

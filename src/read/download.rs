@@ -3,12 +3,14 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::future::{BoxFuture, try_join_all};
 
 use super::body::{Body, BodyWriter, Budget, Lease};
+use super::decode::Decoder;
+use super::head_start::HeadStart;
 use crate::client::Client;
 use crate::client::retry::Retry;
 use crate::client::transport::Request;
@@ -56,9 +58,14 @@ impl std::fmt::Display for Piece {
 }
 
 /// A reply that is complete as far as HTTP can tell.
+pub(super) struct Reply {
+    pub body: Body,
+    pub head_start: HeadStart,
+}
+
 pub(super) struct Arrival {
     pub piece: Piece,
-    pub body: Body,
+    pub reply: Reply,
     /// What is left of the piece's budget, should the reply prove broken.
     pub retry: Retry,
 }
@@ -80,6 +87,8 @@ impl Typical {
 pub(super) struct Downloader {
     pub client: Client,
     pub budget: Arc<Budget>,
+    /// Once this is set, replies are decoded as they arrive.
+    pub early_decoder: OnceLock<Arc<Decoder>>,
     request: Request,
     progress: Arc<Progress>,
     typical: Mutex<Option<Typical>>,
@@ -90,6 +99,7 @@ impl Downloader {
     pub fn new(client: Client, request: Request, progress: Arc<Progress>) -> Self {
         Self {
             budget: Budget::new(client.settings().max_buffer_bytes),
+            early_decoder: OnceLock::new(),
             client,
             request,
             progress,
@@ -111,17 +121,21 @@ impl Downloader {
                 let gather = |part| self.gather(part, self.budget.empty_lease());
                 try_join_all(parts.into_iter().map(gather)).await
             };
-            let body = tokio::select! {
+            let reply = tokio::select! {
                 biased;
                 outcome = self.watched(&piece, lease, &mut retry, &watch) => outcome?,
                 Ok(parts) = in_parts => return Ok(parts.into_iter().flatten().collect()),
             };
-            Ok(vec![Arrival { piece, body, retry }])
+            Ok(vec![Arrival {
+                piece,
+                reply,
+                retry,
+            }])
         })
     }
 
     /// The piece's reply once more, after one that proved broken.
-    pub async fn again(&self, piece: &Piece, retry: &mut Retry) -> Result<Body> {
+    pub async fn again(&self, piece: &Piece, retry: &mut Retry) -> Result<Reply> {
         self.watched(piece, self.budget.empty_lease(), retry, &Watch::default())
             .await
     }
@@ -132,7 +146,7 @@ impl Downloader {
         mut lease: Lease,
         retry: &mut Retry,
         watch: &Watch,
-    ) -> Result<Body> {
+    ) -> Result<Reply> {
         loop {
             let second_chance = async {
                 until(|| self.is_straggling(watch)).await;
@@ -143,10 +157,10 @@ impl Downloader {
             let outcome = tokio::select! {
                 biased;
                 outcome = self.attempt(piece, lease.take(), retry, watch) => outcome,
-                Ok(body) = second_chance => Ok(body),
+                Ok(reply) = second_chance => Ok(reply),
             };
             match outcome {
-                Ok(body) => return Ok(body),
+                Ok(reply) => return Ok(reply),
                 Err(error) => {
                     watch.reset();
                     retry.pause(error).await?;
@@ -188,7 +202,7 @@ impl Downloader {
         lease: Lease,
         retry: &Retry,
         watch: &Watch,
-    ) -> Result<Body> {
+    ) -> Result<Reply> {
         let mut request = match piece {
             Piece::Rows(rows) => (self.request.clone())
                 .param("Offset", rows.start)
@@ -200,10 +214,14 @@ impl Downloader {
         let mut response = self.client.send(&request, retry).await?;
         watch.stated.store(response.length().unwrap_or(0), Relaxed);
         let mut writer = BodyWriter::new(lease, response.length())?;
+        let mut head_start = HeadStart::default();
         while let Some(chunk) = response.chunk().await? {
             writer.push(&chunk)?;
             watch.received.fetch_add(chunk.len() as u64, Relaxed);
             self.progress.add(0, chunk.len());
+            if let Some(decoder) = self.early_decoder.get() {
+                head_start.advance(writer.in_memory(), decoder, &self.budget);
+            }
         }
         let body = writer.finish();
 
@@ -220,7 +238,7 @@ impl Downloader {
             seconds: before.seconds * 0.8 + seconds * 0.2,
             extent: before.extent * 0.8 + extent * 0.2,
         });
-        Ok(body)
+        Ok(Reply { body, head_start })
     }
 }
 

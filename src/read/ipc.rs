@@ -1,4 +1,4 @@
-//! The framing of an Arrow IPC reply: checked as a whole before any of it is decoded.
+//! The framing of an Arrow IPC reply: checked as a whole before any of it is handed over.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -15,6 +15,7 @@ use super::body::Body;
 use crate::error::{Error, Result};
 
 const CONTINUATION: [u8; 4] = [0xFF; 4];
+pub(super) const END_MARKER: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
 const LZ4_MAGIC: [u8; 4] = [0x04, 0x22, 0x4D, 0x18];
 /// The service cuts batches at 256 MiB, but one row may be larger.
@@ -47,12 +48,9 @@ impl IpcStream {
 
         let (mut position, mut schema, mut batches) = (0, None, Vec::new());
         loop {
-            let prefix = body.read(position..position + 8)?.ok_or_else(cut_short)?;
-            let size = u32::from_le_bytes([prefix[4], prefix[5], prefix[6], prefix[7]]);
-            if prefix[..4] != CONTINUATION || size > LARGEST_METADATA {
-                return Err(corrupt("a message does not start where it should"));
-            }
-            if size == 0 {
+            let (metadata, place) =
+                message_at(position, |range| body.read(range))?.ok_or_else(cut_short)?;
+            if metadata.is_empty() {
                 let schema = schema.ok_or_else(|| corrupt("it has no schema"))?;
                 return Ok(Self {
                     body,
@@ -60,21 +58,12 @@ impl IpcStream {
                     batches,
                 });
             }
-            let start = position + 8 + u64::from(size);
-            let metadata = body.read(position + 8..start)?.ok_or_else(cut_short)?;
             let message = root_as_message(&metadata).map_err(corrupt)?;
-            let length = u64::try_from(message.bodyLength())
-                .ok()
-                .filter(|n| *n <= LARGEST_BATCH);
-            position = start + length.ok_or_else(absurd)?;
+            position = place.end;
             match (message.header_type(), &schema) {
                 (MessageHeader::Schema, None) => schema = Some(binary_schema(&message)?),
                 (MessageHeader::RecordBatch, Some(_)) => {
-                    batches.push(BatchMessage::measure(
-                        &body,
-                        metadata.clone(),
-                        start..position,
-                    )?);
+                    batches.push(BatchMessage::measure(&body, metadata.clone(), place)?);
                 }
                 (other, _) => return Err(corrupt(format_args!("it has an unexpected {other:?}"))),
             }
@@ -144,6 +133,31 @@ impl BatchMessage {
             bytes,
         })
     }
+}
+
+/// The metadata of the message at `position`, and the place of its body. The end marker has no
+/// metadata. `None` if `read`, which gives the reply's bytes, does not reach that far.
+pub(super) fn message_at(
+    position: u64,
+    read: impl Fn(Range<u64>) -> Result<Option<Buffer>>,
+) -> Result<Option<(Buffer, Range<u64>)>> {
+    let Some(prefix) = read(position..position + 8)? else {
+        return Ok(None);
+    };
+    let size = u32::from_le_bytes([prefix[4], prefix[5], prefix[6], prefix[7]]);
+    if prefix[..4] != CONTINUATION || size > LARGEST_METADATA {
+        return Err(corrupt("a message does not start where it should"));
+    }
+    let start = position + 8 + u64::from(size);
+    let Some(metadata) = read(position + 8..start)? else {
+        return Ok(None);
+    };
+    let length = match size {
+        0 => 0,
+        _ => root_as_message(&metadata).map_err(corrupt)?.bodyLength(),
+    };
+    let length = u64::try_from(length).ok().filter(|n| *n <= LARGEST_BATCH);
+    Ok(Some((metadata, start..start + length.ok_or_else(absurd)?)))
 }
 
 fn binary_schema(message: &arrow::ipc::Message<'_>) -> Result<SchemaRef> {

@@ -8,6 +8,7 @@ mod counts;
 mod decode;
 mod download;
 mod fetch;
+mod head_start;
 mod ipc;
 mod nanoseconds;
 mod options;
@@ -18,6 +19,7 @@ mod run;
 mod scan;
 mod scope;
 mod session;
+mod sizing;
 mod slice;
 
 pub use batches::Batches;

@@ -16,7 +16,7 @@ use super::scan::ScanDefinition;
 use super::scope::Scope;
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::TimeUnit;
-use crate::predicate::{Comparison, Literal, Operand, Predicate};
+use crate::predicate::{Comparison, Condition, Literal, Operand, Predicate};
 use crate::report::Progress;
 use crate::types::from_wire::unreadable_value;
 use crate::types::nested::for_each_leaf;
@@ -82,17 +82,15 @@ impl Probe {
         });
         let mut definition = ScanDefinition::clone(&self.run.definition);
         let options = &mut definition.options;
-        let condition = self.run.condition(&Predicate::Or(outside.collect()));
         let scope = Scope {
-            filter: if options.changes.is_none() {
-                condition.text()
-            } else {
-                String::new()
+            condition: match options.changes {
+                None => self.run.condition(&Predicate::Or(outside.collect())),
+                Some(_) => Condition::Always,
             },
             ..self.scope.clone()
         };
         (options.raw_filter, options.split_mode, options.split_rows) = (None, None, None);
-        options.split_size = (!scope.filter.is_empty()).then_some(PROBE_SPLIT_BYTES);
+        options.split_size = (!scope.condition.text().is_empty()).then_some(PROBE_SPLIT_BYTES);
         let run = Run {
             definition: Arc::new(definition),
             ..self.run.clone()
@@ -105,7 +103,7 @@ impl Probe {
             &run
         };
         session.times_fit = true;
-        session.stream(run, &self.columns)
+        session.stream(run, &self.columns, Condition::Always)
     }
 
     /// Reads what [`open`](Self::open) gave, and fails at the first value that is out of range.

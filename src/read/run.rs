@@ -13,6 +13,7 @@ use super::session::Session;
 use crate::catalog::{Partitions, Table};
 use crate::client::Client;
 use crate::error::Result;
+use crate::predicate::Condition;
 use crate::report::Progress;
 use crate::types::Column;
 
@@ -39,7 +40,8 @@ impl Run {
             (query.predicate, query.partitions) = (None, None);
         }
         if let Source::Session(session) = &self.definition.source {
-            return self.read_sliced(Session::clone(session), &wanted, query.slice);
+            let session = Session::clone(session);
+            return self.read_sliced(session, &wanted, query.slice, Condition::Always);
         }
         let Some(table) = table else { return nothing() };
         let Some(mut scope) = self
@@ -70,7 +72,7 @@ impl Run {
                 .map(|total| self.repeat_partition_values(&list, total, &wanted));
             return match repeated.transpose()?.flatten() {
                 Some(batches) => Ok(batches),
-                None => self.read_sliced(session, &wanted, None),
+                None => self.read_sliced(session, &wanted, None, Condition::Always),
             };
         }
         let batches = self.read_session(&scope, &wanted, query.slice);
@@ -89,7 +91,7 @@ impl Run {
     ) -> Result<BatchStream> {
         let mut session = self.open(scope, wanted).await?;
         session.times_fit = true;
-        self.read_sliced(session, wanted, slice)
+        self.read_sliced(session, wanted, slice, scope.condition.clone())
     }
 
     fn read_sliced(
@@ -97,6 +99,7 @@ impl Run {
         mut session: Session,
         wanted: &[Column],
         slice: Option<Slice>,
+        condition: Condition,
     ) -> Result<BatchStream> {
         let skipped = Some(self.definition.options.skip_rows)
             .filter(|rows| *rows > 0)
@@ -118,7 +121,7 @@ impl Run {
                 || on_rows.iter().any(|slice| slice.length.is_some()),
             ..self.clone()
         };
-        let batches = session.stream(&run, wanted)?;
+        let batches = session.stream(&run, wanted, condition)?;
         Ok(on_rows
             .into_iter()
             .fold(batches, |batches, slice| slice.apply(batches)))

@@ -28,7 +28,7 @@ pub(super) struct Scope {
     pub table: Table,
     /// `None` for the whole table.
     pub partitions: Option<PartitionList>,
-    pub filter: String,
+    pub condition: Condition,
 }
 
 impl Run {
@@ -57,7 +57,7 @@ impl Run {
             (kept != Some(0) && condition != Condition::Never).then(|| Scope {
                 table,
                 partitions,
-                filter: condition.text(),
+                condition,
             }),
         )
     }
@@ -167,7 +167,7 @@ impl Run {
             None => &[RowOffset, Size],
         };
         let raw = options.raw_filter.as_deref().map_or("", str::trim);
-        let filter = match (raw, scope.filter.as_str()) {
+        let filter = match (raw, scope.condition.text().as_str()) {
             (only, "") | ("", only) => only.to_owned(),
             (raw, derived) => format!("({raw}) and ({derived})"),
         };

@@ -13,15 +13,17 @@ use super::Slice;
 use super::batches::BatchStream;
 use super::decode::Decoder;
 use super::download::Downloader;
-use super::fetch::{Fetch, Sizing};
+use super::fetch::Fetch;
 use super::options::{LARGEST_BATCH, ScanOptions};
 use super::run::Run;
+use super::sizing::Sizing;
 use crate::client::read_api::{ReadColumn, ReadSessionReply, ReadSessionRequest, WireSplitMode};
 use crate::client::rest_api::Instance;
 use crate::client::transport::{Request, Route};
 use crate::client::{Client, TableName};
 use crate::error::{Error, ErrorKind, Result};
 use crate::options::Compression;
+use crate::predicate::Condition;
 use crate::report::note;
 use crate::types::{Column, ColumnType};
 
@@ -211,8 +213,13 @@ impl Session {
         )
     }
 
-    /// The `wanted` columns of the extent.
-    pub fn stream(&self, run: &Run, wanted: &[Column]) -> Result<BatchStream> {
+    /// The `wanted` columns of the extent, perhaps without rows that fail `condition`.
+    pub fn stream(
+        &self,
+        run: &Run,
+        wanted: &[Column],
+        condition: Condition,
+    ) -> Result<BatchStream> {
         if let Some(rows) = self.rows().filter(|_| wanted.is_empty()) {
             let options = RecordBatchOptions::new().with_row_count(Some(rows as usize));
             let counted =
@@ -220,12 +227,16 @@ impl Session {
             return Ok(stream::iter([Ok(counted)]).boxed());
         }
         let options = &run.definition.options;
-        let decoder = Decoder::new(
+        let mut decoder = Decoder::new(
             &run.definition,
             wanted,
             self.kept_partitions.as_deref(),
             !self.times_fit,
         )?;
+        // Where the rows are counted, the progress counts towards them all.
+        if self.rows().is_none() {
+            decoder.condition = condition;
+        }
         let sizing = self.sizing(options, decoder.columns(), run.client.max_connections());
         let request = self.read_request(options, decoder.columns());
         let downloader = Downloader::new(run.client.clone(), request, run.progress.clone());

@@ -50,7 +50,7 @@ pub(crate) fn nanos_per(unit: TimeUnit) -> i64 {
 }
 
 /// The same 64-bit values under another type.
-pub(super) fn retype(array: &dyn Array, data_type: DataType) -> Converted {
+pub(crate) fn retype(array: &dyn Array, data_type: DataType) -> Converted {
     let builder = array.to_data().into_builder().data_type(data_type);
     Ok(make_array(builder.build()?))
 }
