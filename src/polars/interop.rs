@@ -4,7 +4,7 @@ use std::mem::transmute;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use arrow::ffi::{FFI_ArrowArray, FFI_ArrowSchema};
 use polars::prelude::{ArrowField, Column, CompatLevel, DataFrame, Series};
 use polars_arrow::ffi::{self, ArrowArray, ArrowSchema};
@@ -32,6 +32,22 @@ pub fn batch_to_frame(batch: &RecordBatch) -> Result<DataFrame> {
 
 /// A frame as Arrow batches: at least one, so that the schema is there without rows too.
 pub fn frame_to_batches(frame: &DataFrame) -> Result<Vec<RecordBatch>> {
+    let mut batches = Vec::new();
+    let schema = for_each_batch(frame, |batch| {
+        batches.push(batch);
+        Ok(())
+    })?;
+    if batches.is_empty() {
+        batches.push(RecordBatch::new_empty(schema));
+    }
+    Ok(batches)
+}
+
+/// Gives `take` the frame's chunks, each converted when its turn comes, and returns their schema.
+pub(super) fn for_each_batch(
+    frame: &DataFrame,
+    mut take: impl FnMut(RecordBatch) -> Result<()>,
+) -> Result<SchemaRef> {
     let mut frame = frame.clone();
     frame.align_chunks_par();
     let describe = |column: &Column| column.field().to_arrow(CompatLevel::newest());
@@ -41,23 +57,19 @@ pub fn frame_to_batches(frame: &DataFrame) -> Result<Vec<RecordBatch>> {
         .map(|column| export_field(&describe(column)));
     let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
 
-    let mut batches = Vec::new();
     for chunk in frame.iter_chunks(CompatLevel::newest(), false) {
         let options = RecordBatchOptions::new().with_row_count(Some(chunk.height()));
         let arrays = chunk.into_arrays().into_iter().zip(schema.fields());
         let arrays = arrays
             .map(|(array, field)| export(array, field))
             .collect::<Result<_>>()?;
-        batches.push(RecordBatch::try_new_with_options(
+        take(RecordBatch::try_new_with_options(
             schema.clone(),
             arrays,
             &options,
-        )?);
+        )?)?;
     }
-    if batches.is_empty() {
-        batches.push(RecordBatch::new_empty(schema));
-    }
-    Ok(batches)
+    Ok(schema)
 }
 
 pub(super) fn import(field: &Field, array: &ArrayRef) -> Result<Column> {

@@ -2,10 +2,9 @@
 
 use std::sync::Mutex;
 
-use arrow::datatypes::SchemaRef;
 use polars::prelude::*;
 
-use super::interop::frame_to_batches;
+use super::interop::for_each_batch;
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::runtime::lock;
@@ -85,8 +84,7 @@ struct Sink {
 
 impl Sink {
     fn open(client: &Client, table: &str, schema: &Schema, options: SinkOptions) -> Result<Self> {
-        let schema: SchemaRef =
-            frame_to_batches(&DataFrame::empty_with_schema(schema))?[0].schema();
+        let schema = for_each_batch(&DataFrame::empty_with_schema(schema), |_| Ok(()))?;
         Ok(Self {
             shows_progress: options.progress,
             writer: client.table(table)?.writer(&schema, options).wait()?,
@@ -95,10 +93,8 @@ impl Sink {
 
     fn write(&mut self, frame: &DataFrame) -> Result<()> {
         let progress = self.shows_progress.then(|| self.writer.progress().clone());
-        for batch in frame_to_batches(frame)? {
-            wait_drawing(self.writer.write(batch), progress.as_deref())?;
-        }
-        Ok(())
+        let write = |batch| wait_drawing(self.writer.write(batch), progress.as_deref());
+        for_each_batch(frame, write).map(drop)
     }
 
     fn commit(&mut self) -> Result<WriteResult> {
