@@ -22,6 +22,7 @@ from workloads import HUGE, METERED, RACES, STREAMING, Workload
 
 HERE = Path(__file__).parent
 TUNED_FILE = HERE / "pyodps_tuned.json"
+MEMORY_RUNS = 3
 Measures = dict[str, float]
 
 
@@ -80,10 +81,7 @@ class Bench:
                 self.run(work, contender, settings, warm_bytes=_warm_bytes(first))[0]
                 for _ in range(count)
             ]
-        return {
-            label: {key: median(run[key] for run in all_runs) for key in all_runs[0]}
-            for label, all_runs in taken.items()
-        }
+        return {label: _medians(all_runs) for label, all_runs in taken.items()}
 
     def tune(self, work: Workload) -> dict[str, Any]:
         """PyODPS's best settings, by varying one at a time."""
@@ -111,6 +109,8 @@ class Bench:
         is_scan = job in ("aggregate", "to_parquet", "iterate")
         work = Workload(name, job, (HUGE if is_scan and repeats > 1 else "lineitem",))
         self.server.keep_only(list(work.sources))
+        if job == "from_one_parquet":
+            tables.one_large_file(repeats)
         measures, result = self.run(work, contender, {}, checked=True, repeats=repeats)
         rows = pl.scan_parquet(tables.path("lineitem")).select(pl.len()).collect().item() * repeats
         count = pl.select(len=pl.lit(rows, pl.get_index_type()))
@@ -124,6 +124,10 @@ class Bench:
         if not is_right():
             raise SystemExit(f"{name} gave a wrong result")
         return measures
+
+
+def _medians(runs: list[Measures]) -> Measures:
+    return {key: median(run[key] for run in runs) for key in runs[0]}
 
 
 def _warm_bytes(earlier: Measures) -> int:
@@ -217,7 +221,11 @@ def main() -> None:
     memory = {}
     for name, contender, job in STREAMING:
         if re.search(arguments.only, name) and contender not in arguments.without:
-            memory[name] = [bench.memory(name, contender, job, repeats) for repeats in (1, 10)]
+            runs = range(min(arguments.runs, MEMORY_RUNS))
+            memory[name] = [
+                _medians([bench.memory(name, contender, job, repeats) for _ in runs])
+                for repeats in (1, 10)
+            ]
             print(report.memory_row(name, memory[name]), file=sys.stderr, flush=True)
 
     print(report.tables(races, memory))

@@ -18,6 +18,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
+const CHUNK_ROWS: usize = 120_000;
 /// Linux reports CPU time in these.
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -48,7 +49,7 @@ fn main() -> Outcome<()> {
             frame.sink_maxstorage(&client, target, sink)?;
         }
         "write" => {
-            let frame = input()?.collect()?;
+            let frame = in_large_chunks(&client, source)?;
             timed(|| Ok(frame.sink_maxstorage(&client, target, sink)?))?;
         }
         "iterate" => {
@@ -65,6 +66,25 @@ fn main() -> Outcome<()> {
         other => return Err(format!("there is no job {other:?}").into()),
     }
     Ok(())
+}
+
+/// The table in chunks of about the size that the Python contenders get from their Parquet file.
+fn in_large_chunks(client: &Client, table: &str) -> Outcome<DataFrame> {
+    let (options, query) = Default::default();
+    let mut chunks: Vec<DataFrame> = Vec::new();
+    for frame in scan_maxstorage_batches(client, table, options, query)? {
+        match chunks.last_mut().filter(|last| last.height() < CHUNK_ROWS) {
+            Some(last) => {
+                last.vstack_mut_owned(frame?)?.rechunk_mut();
+            }
+            None => chunks.push(frame?),
+        }
+    }
+    let mut whole = chunks.remove(0);
+    chunks
+        .into_iter()
+        .try_for_each(|chunk| whole.vstack_mut_owned(chunk).map(drop))?;
+    Ok(whole)
 }
 
 fn timed<T>(job: impl FnOnce() -> Outcome<T>) -> Outcome<T> {

@@ -106,6 +106,15 @@ def path(name: str) -> Path:
     return file
 
 
+def one_large_file(copies: int) -> Path:
+    file = CACHE / f"lineitem_x{copies}.bench.parquet"
+    if not file.exists():
+        rows = pl.scan_parquet([tpch("lineitem", "parquet")] * copies)
+        rows.sink_parquet(unfinished := file.with_suffix(".part"), row_group_size=CHUNK_ROWS)
+        unfinished.rename(file)
+    return file
+
+
 def load(name: str) -> pl.DataFrame:
     return pl.read_parquet(path(name))
 

@@ -22,7 +22,8 @@ SINK_ROWS_PER_SECOND = 5e6
 def ours(order: dict[str, Any]) -> Job:
     import polars_maxstorage as ms
 
-    options = {"storage_options": order["storage_options"], **order["settings"]}
+    connection = order["storage_options"] | order["settings"].get("storage_options", {})
+    options = {**order["settings"], "storage_options": connection}
     name, sources = order["job"], order["sources"]
 
     def scans() -> list[pl.LazyFrame]:
@@ -61,6 +62,8 @@ def ours(order: dict[str, Any]) -> Job:
         return to_parquet
     if name == "to_nowhere":
         return to_nowhere
+    if name == "from_one_parquet":
+        return lambda: sink(pl.scan_parquet(tables.one_large_file(order["repeats"])))
     if name in ("from_csv", "from_parquet"):
         paths = files(name.removeprefix("from_"))
         schema = pl.read_parquet_schema(tables.path("lineitem"))

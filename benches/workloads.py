@@ -43,6 +43,7 @@ def _both(name: str, source: str) -> list[Workload]:
 
 
 _ONE_WRITER = {"threads": 1, "buffer_mb": 64, "batch_rows": 20_000, "codec": "lz4"}
+_LARGE_BUFFER = {"storage_options": {"max_buffer_bytes": 768 << 20}}
 _STRAGGLER = {"kind": "slow", "action": "TableRead", "skip": 8, "bytes_per_second": 500_000}
 
 RACES = [
@@ -60,6 +61,7 @@ RACES = [
     ),
     Workload("lineitem, read, whole-body replies", "all", whole_body=True),
     Workload("TPC-H Q1", "q1"),
+    Workload("TPC-H Q1, buffer of 768 MiB", "q1", settings=_LARGE_BUFFER),
     Workload("TPC-H Q6", "q6"),
     Workload("1,000 rows, read", "all", ("tiny",), shortest={"preview": True}),
     Workload("1,000 rows, write", "overwrite", ("tiny",), shortest=_ONE_WRITER),
@@ -85,8 +87,9 @@ STREAMING = [
     ("Python: aggregate over a scan", "ours", "aggregate"),
     ("Python: scan to Parquet", "ours", "to_parquet"),
     ("Python: CSV to sink", "ours", "from_csv"),
-    ("Python: Parquet to sink", "ours", "from_parquet"),
-    ("Polars alone: Parquet to a consumer that drops the rows", "ours", "to_nowhere"),
+    ("Python: Parquet to sink", "ours", "from_one_parquet"),
+    ("Python: Parquet to sink, one file and ten", "ours", "from_parquet"),
+    ("Polars alone: the same files to a consumer that drops the rows", "ours", "to_nowhere"),
     ("Rust: batch iterator", "rust", "iterate"),
     ("Rust: LazyFrame to sink", "rust", "stream"),
 ]
