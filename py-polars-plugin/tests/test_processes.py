@@ -1,4 +1,4 @@
-"""Ctrl-C, a killed process, and a fork."""
+"""Ctrl-C, an exit, a killed process, and a fork."""
 
 import os
 import signal
@@ -77,6 +77,32 @@ def test_ctrl_c_stops_a_flush(emulator):
     make_ids(emulator)
     statement = f"with ms.Table('ids').stream_writer() as writer: writer.write({FRAME})"
     assert "KeyboardInterrupt" in interrupt(emulator, "TableWrite", statement)
+
+
+def test_a_process_may_end_as_soon_as_its_query_has_enough_rows(emulator):
+    make_ids(emulator, 1000)
+    output, errors = run_child("""
+        import sys, time
+        from polars_maxstorage._table_source import TableSource
+
+        # The pauses make sure that Polars is still in the source when the shutdown begins.
+        def slowly(*arguments, read=TableSource.read, sleep=time.sleep):
+            try:
+                for frame in read(*arguments):
+                    sleep(0.2)
+                    yield frame
+            finally:
+                sleep(0.2)
+
+        class SlowShutdown:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.5)
+
+        TableSource.read, sys.last_to_go = slowly, SlowShutdown()
+        scan = ms.scan_maxstorage("ids", split_rows=10)
+        print(scan.filter(pl.col("id") % 2 == 1).head(1).collect(engine="streaming").item())
+    """)
+    assert (output, errors) == ("1\n", "")
 
 
 def test_a_killed_process_leaves_the_table_as_it_was(emulator):

@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from polars_maxstorage._exit import Frames, awaited_at_exit
 from polars_maxstorage._filters import Filter, conjuncts
 
 Slice = tuple[int, int | None]
@@ -54,6 +55,11 @@ class _IoSource:
         limit: int | None,
         batch_size: int | None,
     ) -> Iterator[pl.DataFrame]:
+        return awaited_at_exit(self._read(columns, predicate, limit))
+
+    def _read(
+        self, columns: list[str] | None, predicate: pl.Expr | None, limit: int | None
+    ) -> Frames:
         wanted = list(self._source.schema) if columns is None else columns
         filters = conjuncts([] if predicate is None else [predicate])
         tested = [name for part in filters for name in part.columns]
@@ -89,7 +95,7 @@ else:
     class _Reader(_external.FileReader):
         def __init__(self, source: Source) -> None:
             self._source = source
-            self._frames: Generator[pl.DataFrame, None, None] | None = None
+            self._frames: Frames | None = None
 
         def schema(self) -> pl.Schema:
             return self._source.schema
@@ -107,7 +113,7 @@ else:
             num_pipelines: int,
         ) -> Iterator[pl.DataFrame]:
             parts = conjuncts(part.expr for part in filters)
-            self._frames = self._source.read(list(columns), pre_slice, parts)
+            self._frames = awaited_at_exit(self._source.read(list(columns), pre_slice, parts))
             return self._frames
 
         def on_drop(self) -> None:
