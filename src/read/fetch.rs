@@ -181,8 +181,12 @@ impl Fetch {
             }
             self.row_bytes.store(reply.bytes() / rows.max(1), Relaxed);
         }
-        let (mut batches, leases): (Vec<_>, Vec<_>) = early.into_iter().unzip();
-        let mut messages = batches.len()..reply.batches.len();
+        let (mut messages, mut batches, mut leases) = (0..reply.batches.len(), vec![], vec![]);
+        for stretch in early {
+            messages.start += stretch.messages;
+            batches.extend(stretch.batches);
+            leases.push(stretch.lease);
+        }
         if reply.bytes() <= DECODED_WHOLE {
             batches.extend(self.decoder.decode(&reply, std::mem::take(&mut messages))?);
         }

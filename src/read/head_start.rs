@@ -17,67 +17,84 @@ use super::ipc::{END_MARKER, IpcStream, message_at};
 use crate::error::Result;
 use crate::runtime::{self, compute};
 
-/// A batch, and the room that it takes.
-pub(super) type Decoded = (RecordBatch, Lease);
+/// Small messages are decoded together, once they have this many bytes.
+const STRETCH_BYTES: usize = 64 << 10;
+
+/// A stretch of a reply's batches.
+pub(super) struct Decoded {
+    pub messages: usize,
+    pub batches: Vec<RecordBatch>,
+    pub lease: Lease,
+}
 
 #[derive(Default)]
 pub(super) struct HeadStart {
     /// Where the schema ends, which is the first message; 0 until it has arrived.
     schema_end: usize,
-    /// The next message, as far as its extent is known.
-    next: Range<usize>,
+    /// Whole messages that have not been started on.
+    waiting: Range<usize>,
+    /// Where the message after those ends, once that is known.
+    next_end: Option<usize>,
     has_ended: bool,
-    batches: Vec<BoxFuture<'static, Result<Option<Decoded>>>>,
+    stretches: Vec<BoxFuture<'static, Result<Option<Decoded>>>>,
 }
 
 impl HeadStart {
     /// Starts on the batches that `arrived`, the reply so far, has completed.
     pub fn advance(&mut self, arrived: &[u8], decoder: &Arc<Decoder>, budget: &Arc<Budget>) {
-        while let Some(message) = self.next_message(arrived) {
+        while let Some(end) = self.end_of_next_message(arrived) {
             if self.schema_end == 0 {
-                self.schema_end = message.len();
-                continue;
+                (self.schema_end, self.waiting.start) = (end, end);
             }
-            let Some(body) = alone(&arrived[..self.schema_end], message, budget) else {
-                self.has_ended = true;
-                return;
-            };
-            let (decoder, budget) = (decoder.clone(), budget.clone());
-            let work = compute(move || Ok(decode(body, &decoder, &budget)));
-            self.batches.push(runtime::spawn(work));
+            self.waiting.end = end;
         }
+        // The last batches gain nothing, since the whole reply is there.
+        if self.has_ended || self.waiting.len() < STRETCH_BYTES {
+            return;
+        }
+        let stretch = &arrived[self.waiting.clone()];
+        self.waiting.start = self.waiting.end;
+        let Some(body) = as_reply(&arrived[..self.schema_end], stretch, budget) else {
+            self.has_ended = true;
+            return;
+        };
+        let (decoder, budget) = (decoder.clone(), budget.clone());
+        let work = compute(move || Ok(decode(body, &decoder, &budget)));
+        self.stretches.push(runtime::spawn(work));
     }
 
-    fn next_message<'a>(&mut self, arrived: &'a [u8]) -> Option<&'a [u8]> {
-        if self.next.is_empty() && !self.has_ended {
+    /// `None` until all of it has arrived.
+    fn end_of_next_message(&mut self, arrived: &[u8]) -> Option<usize> {
+        if self.next_end.is_none() && !self.has_ended {
             let read = |range: Range<u64>| {
                 let bytes = arrived.get(range.start as usize..range.end as usize);
                 Ok(bytes.map(Buffer::from))
             };
-            match message_at(self.next.start as u64, read).transpose()? {
-                Ok((metadata, body)) if !metadata.is_empty() => self.next.end = body.end as usize,
+            match message_at(self.waiting.end as u64, read).transpose()? {
+                Ok((metadata, body)) if !metadata.is_empty() => {
+                    self.next_end = Some(body.end as usize)
+                }
                 _ => self.has_ended = true,
             }
         }
-        let message = arrived.get(self.next.clone()).filter(|_| !self.has_ended)?;
-        self.next.start = self.next.end;
-        Some(message)
+        self.next_end.take_if(|end| *end <= arrived.len())
     }
 
-    /// The reply's first batches, without a gap.
+    /// The reply's first stretches, without a gap.
     pub async fn finish(self) -> Vec<Decoded> {
         let mut decoded = Vec::new();
-        for batch in self.batches {
-            let Ok(Some(batch)) = batch.await else { break };
-            decoded.push(batch);
+        for stretch in self.stretches {
+            let Ok(Some(stretch)) = stretch.await else {
+                break;
+            };
+            decoded.push(stretch);
         }
         decoded
     }
 }
 
-/// A reply of one batch.
-fn alone(schema: &[u8], batch: &[u8], budget: &Arc<Budget>) -> Option<Body> {
-    let parts = [schema, batch, &END_MARKER];
+fn as_reply(schema: &[u8], batches: &[u8], budget: &Arc<Budget>) -> Option<Body> {
+    let parts = [schema, batches, &END_MARKER];
     let length = parts.iter().map(|part| part.len()).sum();
     let mut writer = BodyWriter::new(budget.spare(length)?, Some(length as u64)).ok()?;
     parts.iter().try_for_each(|part| writer.push(part)).ok()?;
@@ -86,12 +103,18 @@ fn alone(schema: &[u8], batch: &[u8], budget: &Arc<Budget>) -> Option<Body> {
 
 fn decode(body: Body, decoder: &Decoder, budget: &Arc<Budget>) -> Option<Decoded> {
     let reply = IpcStream::open(body).ok()?;
+    let messages = reply.batches.len();
     // Twice, since views are larger than offsets, and work that cannot be kept is lost.
     let room = budget.spare(reply.bytes() as usize * 2)?;
-    let batch = decoder.decode(&reply, 0..1).ok()?.pop()?;
+    let batches = decoder.decode(&reply, 0..messages).ok()?;
+    let batches = decoder.join(&reply, batches).ok()?;
     drop(room);
-    let lease = budget.spare(batch.get_array_memory_size())?;
-    Some((batch, lease))
+    let lease = budget.spare(batches.iter().map(RecordBatch::get_array_memory_size).sum())?;
+    Some(Decoded {
+        messages,
+        batches,
+        lease,
+    })
 }
 
 #[cfg(test)]
@@ -105,7 +128,7 @@ mod tests {
     use crate::runtime::Call;
     use crate::types::{Column, ColumnType};
 
-    const ROWS: i64 = 1000;
+    const ROWS: i64 = 20_000;
 
     fn batches() -> Vec<RecordBatch> {
         let batch = |index| {
@@ -121,7 +144,7 @@ mod tests {
         writer.into_inner().unwrap()
     }
 
-    /// What is decoded if `reply` arrives a few bytes at a time.
+    /// What is decoded if `reply` arrives a little at a time.
     fn decoded(reply: &[u8], buffer_bytes: usize) -> Vec<RecordBatch> {
         let columns = vec![Column::new("id", ColumnType::BigInt)];
         let definition = Arc::new(ScanDefinition {
@@ -136,30 +159,34 @@ mod tests {
         });
         let decoder = Arc::new(Decoder::new(&definition, &columns, None, false).unwrap());
         let (budget, mut head_start) = (Budget::new(buffer_bytes), HeadStart::default());
-        for end in (0..reply.len()).step_by(7).chain([reply.len()]) {
+        for end in (0..reply.len()).step_by(1001).chain([reply.len()]) {
             head_start.advance(&reply[..end], &decoder, &budget);
         }
         let finished = Call::new(async { Ok(head_start.finish().await) }).wait();
-        finished.unwrap().into_iter().map(|one| one.0).collect()
+        finished
+            .unwrap()
+            .into_iter()
+            .flat_map(|one| one.batches)
+            .collect()
     }
 
     #[test]
     fn the_batches_that_have_arrived_are_decoded() {
         let reply = reply();
-        assert_eq!(decoded(&reply, 1 << 20), batches());
-        assert_eq!(decoded(&reply[..reply.len() - 9], 1 << 20), batches()[..9]);
+        assert_eq!(decoded(&reply[..reply.len() - 8], 1 << 30), batches());
+        assert_eq!(decoded(&reply[..reply.len() - 9], 1 << 30), batches()[..9]);
     }
 
     #[test]
     fn it_ends_where_the_buffer_is_full() {
-        let front = decoded(&reply(), 64 << 10);
-        assert!(front.len() < 8);
+        let front = decoded(&reply(), 1 << 20);
+        assert!(front.len() < 7);
         assert_eq!(front, batches()[..front.len()]);
     }
 
     #[test]
     fn a_reply_that_is_compressed_as_a_whole_has_none() {
         let wrapped = zstd::bulk::compress(&reply(), 1).unwrap();
-        assert_eq!(decoded(&wrapped, 1 << 20), []);
+        assert_eq!(decoded(&wrapped, 1 << 30), []);
     }
 }

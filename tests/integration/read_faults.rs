@@ -49,17 +49,17 @@ fn a_spoiled_reply_is_fetched_again_or_reported() {
 
 #[test]
 fn what_was_decoded_of_a_split_that_then_breaks_is_dropped() {
-    let mut service = Service::with_ids(50_000);
-    service.behave(|behaviour| behaviour.bytes_per_second = Some(1_000_000));
+    let mut service = Service::with_ids(300_000);
+    service.behave(|behaviour| behaviour.bytes_per_second = Some(2_000_000));
     // The small buffer holds only some of the batches.
-    for buffer_bytes in [1 << 18, 1 << 30] {
+    for buffer_bytes in [3 << 20, 1 << 30] {
         service.reconnect(|settings| settings.max_buffer_bytes = buffer_bytes);
         service.clear_requests();
         service.inject(once("TableRead", FaultKind::CutBody { fraction: 0.8 }));
-        service.inject(once("TableRead", FaultKind::CutAtMessage { batches: 30 }));
+        service.inject(once("TableRead", FaultKind::CutAtMessage { batches: 200 }));
         let scan = service.scan_with("t", |options| options.batch_size = Some(1000));
         let frame = scan.filter(col("id").gt_eq(lit(0))).collect().unwrap();
-        assert_eq!(ids(&frame), up_to(50_000));
+        assert_eq!(ids(&frame), up_to(300_000));
         assert_eq!(service.faults_struck(), 2);
     }
 }
