@@ -70,17 +70,19 @@ class Bench:
     def measure(self, work: Workload, contenders: dict[str, tuple[str, Any]], runs: int) -> Any:
         """Each contender's medians. A first run warms the server, and its result is checked."""
         expected = _expected(work)
-        taken: dict[str, list[Measures]] = {}
+        warm_bytes = {}
         for label, (contender, settings) in contenders.items():
             first, result = self.run(work, contender, settings, checked=True)
             if (result or self.server.target_fingerprint()) != expected:
                 raise SystemExit(f"{work.name}: {label} gave a wrong result")
-            # Its documented recipe waits on the link, and takes the same long time in every run.
-            count = 1 if label == "documented" and work.link == METERED else runs
-            taken[label] = [
-                self.run(work, contender, settings, warm_bytes=_warm_bytes(first))[0]
-                for _ in range(count)
-            ]
+            warm_bytes[label] = _warm_bytes(first)
+        taken: dict[str, list[Measures]] = {label: [] for label in contenders}
+        # In turns, since the machine's speed drifts.
+        for turn in range(runs):
+            for label, who in contenders.items():
+                # Its documented recipe waits on the link, and always takes the same long time.
+                if turn == 0 or label != "documented" or work.link != METERED:
+                    taken[label].append(self.run(work, *who, warm_bytes=warm_bytes[label])[0])
         return {label: _medians(all_runs) for label, all_runs in taken.items()}
 
     def tune(self, work: Workload) -> dict[str, Any]:
