@@ -34,7 +34,8 @@ word_option! {
 pub struct ScanOptions {
     /// The partitions that the scan covers.
     pub partitions: Partitions,
-    /// Whether the query's filter is sent to the service. Partitions are pruned either way.
+    /// Whether the query's filter is sent to the service, and tested while decoding. Partitions
+    /// are pruned either way.
     pub pushdown: bool,
     /// The resolution of `TIMESTAMP`, `TIMESTAMP_NTZ` and intervals.
     pub time_unit: TimeUnit,
