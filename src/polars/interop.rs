@@ -33,30 +33,33 @@ pub fn batch_to_frame(batch: &RecordBatch) -> Result<DataFrame> {
 /// A frame as Arrow batches: at least one, so that the schema is there without rows too.
 pub fn frame_to_batches(frame: &DataFrame) -> Result<Vec<RecordBatch>> {
     let mut batches = Vec::new();
-    let schema = for_each_batch(frame, |batch| {
+    for_each_batch(frame, |batch| {
         batches.push(batch);
         Ok(())
     })?;
     if batches.is_empty() {
-        batches.push(RecordBatch::new_empty(schema));
+        batches.push(RecordBatch::new_empty(export_schema(frame)?));
     }
     Ok(batches)
 }
 
-/// Gives `take` the frame's chunks, each converted when its turn comes, and returns their schema.
-pub(super) fn for_each_batch(
-    frame: &DataFrame,
-    mut take: impl FnMut(RecordBatch) -> Result<()>,
-) -> Result<SchemaRef> {
-    let mut frame = frame.clone();
-    frame.align_chunks_par();
+pub(super) fn export_schema(frame: &DataFrame) -> Result<SchemaRef> {
     let describe = |column: &Column| column.field().to_arrow(CompatLevel::newest());
     let fields = frame
         .columns()
         .iter()
         .map(|column| export_field(&describe(column)));
-    let schema = Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?));
+    Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
+}
 
+/// Gives `take` the frame's chunks, each converted when its turn comes.
+pub(super) fn for_each_batch(
+    frame: &DataFrame,
+    mut take: impl FnMut(RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let mut frame = frame.clone();
+    frame.align_chunks_par();
+    let schema = export_schema(&frame)?;
     for chunk in frame.iter_chunks(CompatLevel::newest(), false) {
         let options = RecordBatchOptions::new().with_row_count(Some(chunk.height()));
         let arrays = chunk.into_arrays().into_iter().zip(schema.fields());
@@ -69,7 +72,7 @@ pub(super) fn for_each_batch(
             &options,
         )?)?;
     }
-    Ok(schema)
+    Ok(())
 }
 
 pub(super) fn import(field: &Field, array: &ArrayRef) -> Result<Column> {

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use polars::prelude::*;
 
-use super::interop::for_each_batch;
+use super::interop::{export_schema, for_each_batch};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::runtime::lock;
@@ -84,7 +84,7 @@ struct Sink {
 
 impl Sink {
     fn open(client: &Client, table: &str, schema: &Schema, options: SinkOptions) -> Result<Self> {
-        let schema = for_each_batch(&DataFrame::empty_with_schema(schema), |_| Ok(()))?;
+        let schema = export_schema(&DataFrame::empty_with_schema(schema))?;
         Ok(Self {
             shows_progress: options.progress,
             writer: client.table(table)?.writer(&schema, options).wait()?,
@@ -94,7 +94,7 @@ impl Sink {
     fn write(&mut self, frame: &DataFrame) -> Result<()> {
         let progress = self.shows_progress.then(|| self.writer.progress().clone());
         let write = |batch| wait_drawing(self.writer.write(batch), progress.as_deref());
-        for_each_batch(frame, write).map(drop)
+        for_each_batch(frame, write)
     }
 
     fn commit(&mut self) -> Result<WriteResult> {
