@@ -27,12 +27,14 @@ pub(crate) enum Test {
     NotIn(Vec<Bound>),
 }
 
+/// The text between the brackets of a list.
+pub(super) fn listed(bounds: &[Bound]) -> String {
+    let texts: Vec<&str> = bounds.iter().map(|bound| bound.text.as_str()).collect();
+    texts.join(", ")
+}
+
 impl Test {
     fn text(&self) -> String {
-        let listed = |bounds: &[Bound]| {
-            let texts: Vec<&str> = bounds.iter().map(|bound| bound.text.as_str()).collect();
-            texts.join(", ")
-        };
         match self {
             Self::Compare(operator, bound) => {
                 let symbol = match operator {

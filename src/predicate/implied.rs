@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use super::bounds::{Bound, Bounds, bounds};
-use super::condition::Test;
+use super::condition::{Test, listed};
 use super::{Comparison, Condition, Literal, Operand, Predicate};
 use crate::types::ColumnType;
 
@@ -188,9 +188,9 @@ impl<'a> Rules<'a> {
             Bounds::Between { .. } => None,
         };
         let list = (values.len() <= LONGEST_LIST).then(|| values.iter().map(exact).collect());
-        let list = list.flatten().filter(|list: &Vec<Bound>| {
-            list.iter().map(|bound| bound.text.len() + 2).sum::<usize>() <= LONGEST_LIST_BYTES
-        });
+        let list = list
+            .flatten()
+            .filter(|list: &Vec<Bound>| listed(list).len() <= LONGEST_LIST_BYTES);
         match (list, negated) {
             (_, false) if values.is_empty() => Condition::Never,
             (Some(list), false) => Condition::test(operand, Test::In(list)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array,
-    RecordBatch, RecordBatchOptions, Scalar, StringViewArray,
+    RecordBatch, Scalar, StringViewArray,
 };
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
@@ -29,10 +29,9 @@ impl Condition {
         let Some(kept) = self.may_hold(&batch).filter(is_sparse) else {
             return Ok(batch);
         };
-        let (schema, columns, rows) = filter_record_batch(&batch, &kept.into())?.into_parts();
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let (schema, columns, _) = filter_record_batch(&batch, &kept.into())?.into_parts();
         let columns = columns.into_iter().map(without_dropped_text).collect();
-        RecordBatch::try_new_with_options(schema, columns, &options)
+        RecordBatch::try_new(schema, columns)
     }
 
     /// `None` if it may hold for all rows.
